@@ -148,10 +148,10 @@ def generate(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with _plain_errors():
         reporter = _open_reporter(model, device, threads, operating_point)
-        from kgrrg_sdk.batch import Batch, NeedsFolderError
+        from kgrrg_sdk.console.generate import GenerateCommand, NeedsFolderError
 
         with _wrong_call(NeedsFolderError):
-            if not Batch(format, output, beam, same_study, force).run(
+            if not GenerateCommand(format, output, beam, same_study, force).run(
                 reporter, paths, sys.stdout, sys.stderr
             ):
                 raise typer.Exit(1)
@@ -320,7 +320,7 @@ def train(
         from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT
         from kgrrg.trainer.config import PRESETS
         from kgrrg.trainer.data.formats import load_data
-        from kgrrg.trainer.hardware import accelerator, keep_freed_memory
+        from kgrrg.trainer.engine.hardware import accelerator, keep_freed_memory
         from kgrrg.trainer.options import Options
         from kgrrg.trainer.start import default_start, settings_of
 
@@ -454,7 +454,7 @@ def index(
     if remove and (with_text or entities or force):
         raise typer.BadParameter("--remove takes only --model, --output and --encoder")
     with _plain_errors(extra="export"):
-        from kgrrg.export.index import add_studies, remove_studies
+        from kgrrg.export.indexing.update import add_studies, remove_studies
         from kgrrg.trainer.data.formats import load_data
         from kgrrg.trainer.data.tables import read_table
         from kgrrg_sdk.bundle import BUNDLE, DEFAULT_BUNDLE

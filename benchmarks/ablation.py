@@ -16,12 +16,12 @@ from tabulate import tabulate
 from kgrrg.export.bundle import export_bundle
 from kgrrg.trainer.config import PRESETS, Config
 from kgrrg.trainer.data.iu import load_iu
+from kgrrg.trainer.engine.hardware import keep_freed_memory
+from kgrrg.trainer.engine.workspace import Workspace
 from kgrrg.trainer.evaluation.language import Protocol
 from kgrrg.trainer.evaluation.texts import score_texts
-from kgrrg.trainer.groundwork import Groundwork, lay_groundwork
-from kgrrg.trainer.hardware import keep_freed_memory
 from kgrrg.trainer.pipeline import finish
-from kgrrg.trainer.workspace import Workspace
+from kgrrg.trainer.stages.decoder_inputs import DecoderInputs, prepare_decoder_inputs
 from kgrrg_sdk import Reporter
 from kgrrg_sdk.description import Decoding
 
@@ -49,16 +49,16 @@ def variant_config(without: tuple[str, ...], seed: int) -> Config:
     )
 
 
-def measure(ground: Groundwork, config: Config) -> dict[str, float | None]:
+def measure(inputs: DecoderInputs, config: Config) -> dict[str, float | None]:
     with tempfile.TemporaryDirectory() as folder:
         checkpoint, bundle = Path(folder, "checkpoint"), Path(folder, "bundle")
-        loss = finish(ground, checkpoint, config)
+        loss = finish(inputs, checkpoint, config)
         export_bundle(checkpoint, bundle, "int8", with_encoder=False)
         reporter = Reporter(bundle, threads=1)
-    studies = [study for study in ground.data.split("test") if study.findings_text]
+    studies = [study for study in inputs.data.split("test") if study.findings_text]
     texts = [reporter.generate(study.frontals + study.laterals, force=True).text for study in studies]
     scores = score_texts(
-        studies, texts, Protocol(study.findings_text for study in ground.data.split("train"))
+        studies, texts, Protocol(study.findings_text for study in inputs.data.split("train"))
     )
     return {
         "BLEU-4": scores.language["bleu_4"].value,
@@ -76,15 +76,15 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options = parser.parse_args()
     keep_freed_memory()
-    ground = lay_groundwork(load_iu(options.data), PRESETS["compact"], Workspace(options.work))
+    inputs = prepare_decoder_inputs(load_iu(options.data), PRESETS["compact"], Workspace(options.work))
 
     rows = []
     for name, without in VARIANTS.items():
         runs = []
         for config in (variant_config(without, seed) for seed in options.seeds):
-            saved = ground.trainer.workspace.slot("ablation", *ground.slots, config).path.with_suffix(".json")
+            saved = inputs.trainer.workspace.slot("ablation", *inputs.slots, config).path.with_suffix(".json")
             if not saved.exists():
-                saved.write_text(json.dumps(measure(ground, config)))
+                saved.write_text(json.dumps(measure(inputs, config)))
             runs.append(json.loads(saved.read_text()))
         columns = {metric: [run[metric] for run in runs] for metric in runs[0]}
         rows.append(

@@ -12,8 +12,8 @@ from ctranslate2.specs import TransformerDecoderSpec, WhisperSpec
 from torch import nn
 
 from kgrrg.trainer.model.decoder import Decoder
-from kgrrg_sdk.decoding.vocabulary import END
-from kgrrg_sdk.knowledge.retrieval import Floats
+from kgrrg_sdk.arrays import Floats
+from kgrrg_sdk.text.vocabulary import END
 
 
 class Peer:

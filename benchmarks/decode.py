@@ -20,16 +20,16 @@ from ctranslate2_peer import Peer
 from kgrrg.export.bundle import export_bundle
 from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT, load_checkpoint
 from kgrrg.trainer.data.iu import load_iu
+from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.backends.cpu import CpuBackend
 from kgrrg_sdk.backends.interface import FusionInput
 from kgrrg_sdk.bundle import DEFAULT_BUNDLE, Bundle
-from kgrrg_sdk.decoding.writer import Writer
+from kgrrg_sdk.decoding.decoder import ReportDecoder
 from kgrrg_sdk.description import Decoding
 from kgrrg_sdk.drafting import Drafter
-from kgrrg_sdk.findings import decide, study_probabilities
+from kgrrg_sdk.findings.calls import decide, study_probabilities
 from kgrrg_sdk.imaging.preprocess import prepare
 from kgrrg_sdk.imaging.reading import read_image
-from kgrrg_sdk.knowledge.retrieval import Floats
 from timing import arguments, show, spread, take_turns
 
 
@@ -41,7 +41,7 @@ class Study(NamedTuple):
 class Ours:
     def __init__(self, bundle: Bundle, threads: int, guessing: bool = True) -> None:
         self.backend = CpuBackend(bundle, threads)
-        self._writer = Writer(
+        self._writer = ReportDecoder(
             replace(bundle.model, decoding=Decoding()), bundle.guesses if guessing else None
         )
 

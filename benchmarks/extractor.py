@@ -9,8 +9,8 @@ from pathlib import Path
 from tabulate import tabulate
 
 from kgrrg.trainer.data.iu import load_iu
-from kgrrg_sdk.knowledge.extraction import find_mentions
-from kgrrg_sdk.knowledge.text import split_sentences
+from kgrrg_sdk.text.entities import find_mentions
+from kgrrg_sdk.text.sentences import split_sentences
 
 Words = set[tuple[str, str]]  # each with its role
 

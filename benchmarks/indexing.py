@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from kgrrg.export.index import add_studies
+from kgrrg.export.indexing.update import add_studies
 from kgrrg.trainer.data.iu import load_iu
 from kgrrg.trainer.data.study import DataSet
 from kgrrg.trainer.evaluation.language import Protocol

@@ -7,13 +7,13 @@ from pathlib import Path
 from tabulate import tabulate
 
 from kgrrg.trainer.data.iu import load_iu
-from kgrrg.trainer.data.label_columns import LABEL_COLUMNS, labels_of
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.data.tables import read_table
 from kgrrg.trainer.evaluation.statistics import micro_f1
 from kgrrg.trainer.evaluation.texts import MAIN, label_table
-from kgrrg_sdk.knowledge.labeller import asserted_findings
-from kgrrg_sdk.labels import with_implied
+from kgrrg.trainer.targets.label_columns import LABEL_COLUMNS, labels_of
+from kgrrg_sdk.findings.schema import with_implied
+from kgrrg_sdk.text.labeller import asserted_findings
 
 
 def read_chexpert(folder: Path) -> dict[str, frozenset[str]]:

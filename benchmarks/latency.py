@@ -16,14 +16,14 @@ import torch
 from kgrrg.export.bundle import export_bundle
 from kgrrg.trainer.checkpoint import Checkpoint, load_checkpoint
 from kgrrg.trainer.data.iu import load_iu
-from kgrrg.trainer.eager import EagerBackend
-from kgrrg.trainer.hardware import keep_freed_memory
+from kgrrg.trainer.engine.hardware import keep_freed_memory
+from kgrrg.trainer.model.eager import EagerBackend
 from kgrrg_sdk import Reporter
-from kgrrg_sdk.bundle import BUNDLE, GUESSES_FILE, Bundle
-from kgrrg_sdk.decoding.guesses import GuessTable
+from kgrrg_sdk.bundle import BUNDLE, SPECULATION_FILE, Bundle
+from kgrrg_sdk.decoding.speculation import NgramTable
 from kgrrg_sdk.drafting import Drafter
-from kgrrg_sdk.stopwatch import Stopwatch
-from kgrrg_sdk.views import ViewSelector
+from kgrrg_sdk.scheduling.stopwatch import Stopwatch
+from kgrrg_sdk.studies.views import ViewSelector
 from paper_size import save_paper_size
 from timing import arguments, ratio, show, spread, take_turns
 
@@ -40,10 +40,10 @@ def eager(checkpoint: Checkpoint, views: Views, tokens: int | None = None) -> di
     return stopwatch.milliseconds()
 
 
-def export_without_guesses(checkpoint: Path, bundle: Path) -> None:
+def export_without_speculation(checkpoint: Path, bundle: Path) -> None:
     export_bundle(checkpoint, bundle, with_encoder=False)
     manifest = Bundle(bundle).manifest
-    np.savez(bundle / GUESSES_FILE, allow_pickle=False, **GuessTable({}).to_arrays())
+    np.savez(bundle / SPECULATION_FILE, allow_pickle=False, **NgramTable({}).to_arrays())
     BUNDLE.seal(bundle, manifest)
 
 
@@ -65,7 +65,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         work = Path(temporary)
         save_paper_size(work / "checkpoint", list(lengths))
-        export_without_guesses(work / "checkpoint", work / "bundle")
+        export_without_speculation(work / "checkpoint", work / "bundle")
         paper, paper_reporter = (
             load_checkpoint(work / "checkpoint"),
             Reporter(work / "bundle", "cpu", threads=options.threads),

@@ -13,10 +13,10 @@ from kgrrg.trainer.checkpoint import Record, load_checkpoint, round_as_stored, s
 from kgrrg.trainer.config import PRESETS
 from kgrrg.trainer.model.network import ReportModel, Sizes
 from kgrrg.trainer.stages.rounding import activation_ranges
-from kgrrg_sdk.decoding.vocabulary import SPECIAL_TOKENS
 from kgrrg_sdk.description import Decoding
 from kgrrg_sdk.imaging.preprocess import prepare
 from kgrrg_sdk.imaging.reading import read_image
+from kgrrg_sdk.text.vocabulary import SPECIAL_TOKENS
 
 TOKENS = 35
 _VOCABULARY = 760  # R2Gen's, for the Indiana reports

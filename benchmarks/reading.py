@@ -9,7 +9,8 @@ from PIL import Image
 from pydicom.pixels import apply_modality_lut, apply_voi_lut
 
 from kgrrg_sdk import Reporter
-from kgrrg_sdk.imaging.preprocess import Pixels, prepare
+from kgrrg_sdk.arrays import Pixels
+from kgrrg_sdk.imaging.preprocess import prepare
 from kgrrg_sdk.imaging.reading import read_image
 from radiographs import FULL_SIZE, chest
 from timing import arguments, ratio, show, spread, take_turns

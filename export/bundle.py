@@ -9,12 +9,12 @@ import onnx
 
 from kgrrg.export.encoder import export_encoder
 from kgrrg.export.errors import ParityError
+from kgrrg.export.fp16 import to_half
 from kgrrg.export.graphs import graph_specs, signature_of, to_onnx
-from kgrrg.export.guesses import learn_guesses
-from kgrrg.export.half import to_half
+from kgrrg.export.int8 import quantise_products, quantise_vision
 from kgrrg.export.parity import check_parity
-from kgrrg.export.quantise import quantise_products, quantise_vision
 from kgrrg.export.samples import Sample, make_samples, make_self_check
+from kgrrg.export.speculation import learn_speculation
 from kgrrg.trainer.checkpoint import Checkpoint, load_checkpoint
 from kgrrg_sdk.backends.cpu import CpuBackend
 from kgrrg_sdk.backends.gpu.engines import EngineStore
@@ -23,10 +23,10 @@ from kgrrg_sdk.bundle import (
     BUNDLE,
     ENCODER_GRAPH,
     GATE_FILE,
-    GUESSES_FILE,
     KNOWLEDGE_FILE,
     RETRIEVER_GRAPH,
     SELF_CHECK_FILE,
+    SPECULATION_FILE,
     TOKENIZER_FILE,
     Bundle,
     Manifest,
@@ -90,8 +90,8 @@ def export_bundle(
             run_self_check(backend, bundle)
         except DeviceError as error:
             raise ParityError(str(error)) from None
-        guesses = learn_guesses(bundle, backend, samples[0]["fusion"].inputs["visual_tokens"].numpy())
-        np.savez_compressed(folder / GUESSES_FILE, allow_pickle=False, **guesses.to_arrays())
+        guesses = learn_speculation(bundle, backend, samples[0]["fusion"].inputs["visual_tokens"].numpy())
+        np.savez_compressed(folder / SPECULATION_FILE, allow_pickle=False, **guesses.to_arrays())
         if engines != "none":
             _build_engines(bundle, required=engines == "required")
         BUNDLE.seal(folder, manifest)

@@ -13,11 +13,11 @@ from kgrrg.export.graphs import GraphSpec, strip_metadata, to_onnx
 from kgrrg.export.samples import Sample
 from kgrrg.trainer.errors import PretrainedModelError
 from kgrrg.trainer.model.text_encoder import TextEncoder, check_same_encoder, probe_sentences
+from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.backends.runtime import Session, cpu_session
 from kgrrg_sdk.bundle import ENCODER_GRAPH, ENCODER_INPUTS, ENCODER_TOKENS
 from kgrrg_sdk.description import Retrieval
 from kgrrg_sdk.knowledge.base import KnowledgeBase
-from kgrrg_sdk.knowledge.retrieval import Floats
 
 _OUTPUT = "last_hidden_state"
 _OPTIMUM_FILE = "model.onnx"

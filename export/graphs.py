@@ -14,9 +14,8 @@ from torch.export import Dim
 
 from kgrrg.export.modules import FusionGraph, InspectorGraph, StepGraph
 from kgrrg.trainer.model.network import ReportModel
-from kgrrg_sdk.backends.interface import VISION_OUTPUTS, Rows
+from kgrrg_sdk.backends.interface import TOP_K, VISION_OUTPUTS, Rows
 from kgrrg_sdk.bundle import RETRIEVER_GRAPH, Signature, TensorType
-from kgrrg_sdk.decoding.search import TOP_K
 
 OPSET = 20  # the newest whose every operator TensorRT builds
 

@@ -9,7 +9,7 @@ from kgrrg.trainer.model.decoder import Decoder, DecoderLayer
 from kgrrg.trainer.model.inspector import Inspector
 from kgrrg.trainer.model.knowledge import GeneralKnowledge
 from kgrrg.trainer.model.network import ReportModel
-from kgrrg_sdk.knowledge.retrieval import MASKED
+from kgrrg_sdk.arrays import MASKED
 
 
 class InspectorGraph(nn.Module):

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 
 from kgrrg.export.errors import ParityError
+from kgrrg.export.fp16 import with_rounding
 from kgrrg.export.graphs import signature_of
-from kgrrg.export.half import with_rounding
 from kgrrg.export.samples import Sample
 from kgrrg_sdk.backends.runtime import cpu_session
 from kgrrg_sdk.bundle import Precision

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from kgrrg.trainer.checkpoint import Checkpoint
+from kgrrg_sdk.arrays import MASKED, Pixels
 from kgrrg_sdk.backends.interface import VISION_OUTPUTS
 from kgrrg_sdk.backends.self_check import SelfCheck
 from kgrrg_sdk.bundle import RETRIEVER_GRAPH
-from kgrrg_sdk.imaging.preprocess import Pixels, prepare
-from kgrrg_sdk.knowledge.retrieval import MASKED
-from kgrrg_sdk.labels import LABELS
+from kgrrg_sdk.findings.schema import LABELS
+from kgrrg_sdk.imaging.preprocess import prepare
 
 
 class Sample(NamedTuple):

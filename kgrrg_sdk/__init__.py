@@ -16,21 +16,21 @@ from kgrrg_sdk.errors import (
     UnreadableImageError,
     UnsuitableImageError,
 )
-from kgrrg_sdk.found import StudyFiles, UnusableFile
-from kgrrg_sdk.knowledge.extraction import Triplet
 from kgrrg_sdk.report import Evidence, Finding, Neighbour, Outcome, Report, Sentence, View
 from kgrrg_sdk.reporter import Reporter
+from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
+from kgrrg_sdk.text.entities import Triplet
 from kgrrg_sdk.version import __version__
 
 if TYPE_CHECKING:
-    from kgrrg_sdk.discovery import find_studies
+    from kgrrg_sdk.studies.discovery import find_studies
 else:
 
     def __getattr__(name: str) -> object:
         # It needs pydicom, which `Reporter` imports while the graphs load.
         if name != "find_studies":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from kgrrg_sdk.discovery import find_studies
+        from kgrrg_sdk.studies.discovery import find_studies
 
         return find_studies
 

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kgrrg_sdk.arrays import Floats, Pixels
 from kgrrg_sdk.backends.interface import Backend, FusionInput, ViewFeatures
-from kgrrg_sdk.decoding.guesses import GuessTable
-from kgrrg_sdk.decoding.writer import Writer
+from kgrrg_sdk.decoding.decoder import ReportDecoder
+from kgrrg_sdk.decoding.speculation import NgramTable
 from kgrrg_sdk.description import ModelDescription, OperatingPoint
-from kgrrg_sdk.findings import decide, study_probabilities
-from kgrrg_sdk.imaging.preprocess import Pixels
+from kgrrg_sdk.findings.calls import decide, study_probabilities
+from kgrrg_sdk.findings.schema import NO_FINDING
 from kgrrg_sdk.knowledge.base import KnowledgeBase
-from kgrrg_sdk.knowledge.labeller import sentence_claims
-from kgrrg_sdk.knowledge.retrieval import Floats, pad_entities
-from kgrrg_sdk.knowledge.text import to_prose
-from kgrrg_sdk.labels import NO_FINDING
+from kgrrg_sdk.knowledge.retrieval import pad_entities
 from kgrrg_sdk.report import Evidence, Finding, Neighbour, Sentence
-from kgrrg_sdk.stopwatch import Stopwatch
+from kgrrg_sdk.scheduling.stopwatch import Stopwatch
+from kgrrg_sdk.text.labeller import sentence_claims
+from kgrrg_sdk.text.sentences import to_prose
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,10 @@ class Drafter:
         backend: Backend,
         model: ModelDescription,
         knowledge: KnowledgeBase,
-        guesses: GuessTable | None = None,
+        guesses: NgramTable | None = None,
     ) -> None:
         self._backend, self._model, self._knowledge = backend, model, knowledge
-        self._writer = Writer(model, guesses)
+        self._writer = ReportDecoder(model, guesses)
 
     def query(self, frontal: Pixels, probabilities: Floats) -> Floats:
         """What a study is retrieved by: its findings' `probabilities`, unless the model has a retriever."""

@@ -6,15 +6,15 @@ from typing import cast
 from kgrrg_sdk.backends.interface import Backend
 from kgrrg_sdk.bundle import Bundle
 from kgrrg_sdk.description import OperatingPoint
-from kgrrg_sdk.discovery import find_studies, is_collection
 from kgrrg_sdk.drafting import Drafter
 from kgrrg_sdk.errors import StudyError, UnreadableImageError
-from kgrrg_sdk.found import StudyFiles, UnusableFile
 from kgrrg_sdk.imaging.reading import Source, is_list_of_sources
 from kgrrg_sdk.report import Report
-from kgrrg_sdk.stopwatch import Stopwatch
+from kgrrg_sdk.scheduling.stopwatch import Stopwatch
+from kgrrg_sdk.studies.discovery import find_studies, is_collection
+from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
+from kgrrg_sdk.studies.views import ViewSelector, source_names
 from kgrrg_sdk.version import __version__
-from kgrrg_sdk.views import ViewSelector, source_names
 
 
 class Pipeline:

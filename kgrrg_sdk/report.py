@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kgrrg_sdk.description import OperatingPoint
-from kgrrg_sdk.knowledge.extraction import Triplet
-from kgrrg_sdk.labels import NO_FINDING
+from kgrrg_sdk.findings.schema import NO_FINDING
+from kgrrg_sdk.text.entities import Triplet
 
 Status = Literal["ok", "refused", "error", "skipped"]
 HeatMap = tuple[tuple[float, ...], ...]

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, get_args
 
 from kgrrg_sdk.backends.choice import choose_device
-from kgrrg_sdk.decoding.search import MAX_BEAM
+from kgrrg_sdk.backends.interface import MAX_BEAM
 from kgrrg_sdk.description import OperatingPoint
 from kgrrg_sdk.errors import DeviceError, InputError, KgrrgError
-from kgrrg_sdk.found import StudyFiles, UnusableFile
-from kgrrg_sdk.ordered import ordered_map
 from kgrrg_sdk.report import Outcome, Report, Status
+from kgrrg_sdk.scheduling.parallel import parallel_map
+from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
 from kgrrg_sdk.version import __version__
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class Reporter:
             workers = max(1, min(workers, len(studies)))
         if 1 < self._threads <= workers:
             pipeline = pipeline.single_threaded()
-        return ordered_map(partial(self._attempt_found, pipeline, beam=beam, force=force), studies, workers)
+        return parallel_map(partial(self._attempt_found, pipeline, beam=beam, force=force), studies, workers)
 
     def close(self) -> None:
         """Free the model. Calls that are under way finish; later ones raise `KgrrgError`."""
@@ -140,7 +140,7 @@ class Reporter:
     def _attempt(
         self, pipeline: Pipeline, sources: Sequence[Source], study_uid: str | None, beam: int, force: bool
     ) -> Outcome:
-        from kgrrg_sdk.views import source_names  # loaded with the pipeline
+        from kgrrg_sdk.studies.views import source_names  # loaded with the pipeline
 
         names = source_names(sources)
         try:

@@ -12,9 +12,9 @@ from kgrrg.trainer.config import Config
 from kgrrg.trainer.errors import CheckpointError
 from kgrrg.trainer.model.network import ReportModel, Sizes
 from kgrrg_sdk.bundle import DEFAULT_MODEL, KNOWLEDGE_FILE
+from kgrrg_sdk.bundle.storage import FolderFormat
 from kgrrg_sdk.description import ModelDescription
 from kgrrg_sdk.knowledge.base import KnowledgeBase
-from kgrrg_sdk.storage import FolderFormat
 
 CHECKPOINT = FolderFormat("checkpoint", "checkpoint.json", version=1, error=CheckpointError)
 DEFAULT_CHECKPOINT = DEFAULT_MODEL / "checkpoint"

@@ -89,8 +89,8 @@ class DecoderTraining:
     encoder_learning_rate: float = 5e-5
     keep_best_bleu: bool = False  # the epoch with the best validation BLEU-4, in place of the last
     least_word_count: int = 3
-    clean_text: bool = True  # see `kgrrg.trainer.data.targets`
-    consensus: bool = True  # see `kgrrg.trainer.data.consensus`
+    clean_text: bool = True  # see `kgrrg.trainer.targets.sentences`
+    consensus: bool = True  # see `kgrrg.trainer.targets.consensus`
     least_mixes: int = 600  # random mixes of findings that a consensus decoder practises stating
     frontal_only_share: float = 0.3  # of studies in each epoch, so that one view works as well as two
 

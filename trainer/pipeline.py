@@ -12,23 +12,23 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from kgrrg.trainer.augmentation.transforms import augment
 from kgrrg.trainer.checkpoint import CHECKPOINT, Record, load_checkpoint, save_checkpoint
 from kgrrg.trainer.config import Config, CrossValidation
-from kgrrg.trainer.data.augment import augment
 from kgrrg.trainer.data.radgraph import RADGRAPH_LICENCE
 from kgrrg.trainer.data.study import DataSet
-from kgrrg.trainer.groundwork import Groundwork, lay_groundwork
-from kgrrg.trainer.hardware import accelerator
+from kgrrg.trainer.engine.hardware import accelerator
+from kgrrg.trainer.engine.workspace import Slot, Tensors, Workspace, seed_stage
 from kgrrg.trainer.model.network import ReportModel, Sizes
 from kgrrg.trainer.model.vision import STAGES, VisionEncoder
+from kgrrg.trainer.stages.classifier import Classifier, learn_findings
 from kgrrg.trainer.stages.decoder import DecoderTrainer
+from kgrrg.trainer.stages.decoder_inputs import DecoderInputs, prepare_decoder_inputs
 from kgrrg.trainer.stages.examples import Neighbours, make_examples
 from kgrrg.trainer.stages.gate import fit_prototypes, train_inspector
 from kgrrg.trainer.stages.selection import bleu_4
-from kgrrg.trainer.stages.sight import Sight, learn_findings
 from kgrrg.trainer.stages.texts import choose_texts
 from kgrrg.trainer.start import LEAST_ALONE, Start
-from kgrrg.trainer.workspace import Slot, Tensors, Workspace, seed_stage
 from kgrrg_sdk.description import ModelDescription, Retrieval
 from kgrrg_sdk.imaging.preprocess import METHOD
 
@@ -64,36 +64,46 @@ def train(
     workspace = Workspace(
         *(output.resolve().with_name(output.resolve().name + end) for end in (".work", ".curves"))
     )
-    finish(lay_groundwork(data, config, workspace, start, graph), output, config, name)
+    finish(prepare_decoder_inputs(data, config, workspace, start, graph), output, config, name)
     if not keep_work:
         workspace.remove()
 
 
-def finish(ground: Groundwork, output: Path, config: Config, name: str | None = None) -> float | None:
+def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None = None) -> float | None:
     """Train the decoder and the gate, save the checkpoint, and return the validation loss a token."""
-    data, sight, start = ground.data, ground.sight, ground.start
+    data, classifier, start = inputs.data, inputs.classifier, inputs.start
     indexed = data.with_frontals("train", "extra")
     knew = start.checkpoint.record.description.vocabulary if start else ()
-    vocabulary, *texts = choose_texts(indexed, data.with_frontals("val"), sight, config, knew)
+    vocabulary, *texts = choose_texts(indexed, data.with_frontals("val"), classifier, config, knew)
     training, validation = (make_examples(part, vocabulary) for part in texts)
-    model, sizes = _new_model(ground, config, len(vocabulary.tokens))
+    model, sizes = _new_model(inputs, config, len(vocabulary.tokens))
 
     end_to_end = config.decoder_training.end_to_end
     tokens_of = (
-        sight.features.tokens_of if sight and not end_to_end else partial(_encode, model.vision, ground)
+        classifier.features.tokens_of
+        if classifier and not end_to_end
+        else partial(_encode, model.vision, inputs)
     )
-    neighbours = Neighbours(ground.knowledge(sight).index, indexed, ground.query(sight), config.knowledge)
-    trainer = DecoderTrainer(model, config, tokens_of, neighbours, ground.embedded["vectors"].float())
+    neighbours = Neighbours(
+        inputs.knowledge(classifier).index, indexed, inputs.query(classifier), config.knowledge
+    )
+    trainer = DecoderTrainer(model, config, tokens_of, neighbours, inputs.embedded["vectors"].float())
     scorer = partial(bleu_4, model.decoder, vocabulary.tokens, config, data.split("train"))
     patients = (study.patient for study in indexed)
     slot = trainer.train(
-        training, validation, scorer, ground.trainer.workspace, *ground.slots, sight and sight.head, patients
+        training,
+        validation,
+        scorer,
+        inputs.trainer.workspace,
+        *inputs.slots,
+        classifier and classifier.head,
+        patients,
     )
     loss = trainer.mean_loss(validation) if validation else None
-    if end_to_end or not sight:
-        sight = _refit_findings(ground, model.vision, slot)
-    model.vision = sight.vision
-    max_gate_distance = _fit_gate(model, ground, sight)
+    if end_to_end or not classifier:
+        classifier = _refit_findings(inputs, model.vision, slot)
+    model.vision = classifier.vision
+    max_gate_distance = _fit_gate(model, inputs, classifier)
 
     settings = config.knowledge
     description = ModelDescription(
@@ -102,14 +112,14 @@ def finish(ground: Groundwork, output: Path, config: Config, name: str | None = 
         licence=data.licence,
         preprocessing=METHOD,
         image_size=config.vision.image_size,
-        findings=sight.head,
+        findings=classifier.head,
         max_gate_distance=max_gate_distance,
         retrieval=Retrieval(
             settings.neighbours,
             settings.most_entities,
             settings.share_bias,
             settings.encoder,
-            ground.parts.text_encoder.revision,
+            inputs.parts.text_encoder.revision,
             settings.retriever,
             settings.entities,
         ),
@@ -118,15 +128,18 @@ def finish(ground: Groundwork, output: Path, config: Config, name: str | None = 
         decoding=config.decoding,
     )
     record = Record(
-        config, replace(sizes, prototypes=model.prototypes.shape[1]), description, sight.activation_ranges
+        config,
+        replace(sizes, prototypes=model.prototypes.shape[1]),
+        description,
+        classifier.activation_ranges,
     )
     if accelerator().is_main_process:
-        save_checkpoint(output, record, model, ground.knowledge(sight))
+        save_checkpoint(output, record, model, inputs.knowledge(classifier))
     return loss
 
 
-def _new_model(ground: Groundwork, config: Config, vocabulary: int) -> tuple[ReportModel, Sizes]:
-    embedded, retriever = ground.embedded, ground.parts.retriever
+def _new_model(inputs: DecoderInputs, config: Config, vocabulary: int) -> tuple[ReportModel, Sizes]:
+    embedded, retriever = inputs.embedded, inputs.parts.retriever
     seed_stage(config.seed, "decoder")
     sizes = Sizes(
         vocabulary,
@@ -136,10 +149,10 @@ def _new_model(ground: Groundwork, config: Config, vocabulary: int) -> tuple[Rep
         retriever.outputs if retriever else 0,
     )
     model = ReportModel(config, sizes)
-    model.vision = copy.deepcopy(ground.sight.vision if ground.sight else ground.parts.vision).requires_grad_(
-        True
-    )
-    for stage in ("head", *ground.kept_stages):
+    model.vision = copy.deepcopy(
+        inputs.classifier.vision if inputs.classifier else inputs.parts.vision
+    ).requires_grad_(True)
+    for stage in ("head", *inputs.kept_stages):
         model.vision.get_submodule(stage).requires_grad_(False)
     model.retriever = retriever
     model.fusion.general.entities, model.fusion.general.relations = (
@@ -147,45 +160,45 @@ def _new_model(ground: Groundwork, config: Config, vocabulary: int) -> tuple[Rep
         embedded["relations"],
     )
     model.fusion.specific.centre = embedded["vectors"].float().mean(0)
-    if ground.start:
-        ground.start.fill_text_weights(model)
+    if inputs.start:
+        inputs.start.fill_text_weights(model)
     return model, sizes
 
 
-def _encode(vision: VisionEncoder, ground: Groundwork, paths: Sequence[Path]) -> Tensor:
-    for stage in ground.kept_stages:
+def _encode(vision: VisionEncoder, inputs: DecoderInputs, paths: Sequence[Path]) -> Tensor:
+    for stage in inputs.kept_stages:
         vision.get_submodule(stage).eval()
-    pixels = ground.trainer.images.take(paths).to(accelerator().device)
+    pixels = inputs.trainer.images.take(paths).to(accelerator().device)
     return vision(augment(pixels, pixels.shape[-1]) if vision.training else pixels).tokens[:, 0]
 
 
-def _refit_findings(ground: Groundwork, vision: VisionEncoder, trained: Slot) -> Sight:
+def _refit_findings(inputs: DecoderInputs, vision: VisionEncoder, trained: Slot) -> Classifier:
     """The decoder has moved the encoder, and now depends on it. So only the finding head learns."""
-    trainer = ground.trainer
+    trainer = inputs.trainer
     config, new_head = (
         replace(trainer.config, cross_validation=CrossValidation()),
-        trainer.new_head and not ground.sight,
+        trainer.new_head and not inputs.classifier,
     )
     trainer = replace(trainer, config=config, first=vision, origin=trained, frozen=STAGES, new_head=new_head)
-    return learn_findings(trainer, ground.data, "findings", ground.kept_stages)
+    return learn_findings(trainer, inputs.data, "findings", inputs.kept_stages)
 
 
-def _fit_gate(model: ReportModel, ground: Groundwork, sight: Sight) -> float:
+def _fit_gate(model: ReportModel, inputs: DecoderInputs, classifier: Classifier) -> float:
     """Give `model` its inspector and prototypes, and return the farthest that a chest may lie from those."""
-    if ground.start and ground.start.keeps_gate:
-        given = ground.start.checkpoint
+    if inputs.start and inputs.start.keeps_gate:
+        given = inputs.start.checkpoint
         model.inspector, model.prototypes = given.model.inspector, given.model.prototypes
         return given.record.description.max_gate_distance
-    data, images, workspace = ground.data, ground.trainer.images, ground.trainer.workspace
-    config = ground.trainer.config
+    data, images, workspace = inputs.data, inputs.trainer.images, inputs.trainer.workspace
+    config = inputs.trainer.config
     model.inspector = train_inspector(data.training, images, config, workspace)
 
     def fit() -> Tensors:
         studies = data.with_frontals("train", "extra"), data.with_frontals("val")
-        prototypes, distance = fit_prototypes(sight.vision, *studies, images, config)
+        prototypes, distance = fit_prototypes(classifier.vision, *studies, images, config)
         return {"prototypes": prototypes, "distance": torch.tensor(distance, dtype=torch.float64)}
 
-    fitted = workspace.slot("prototypes", sight.slot, config.gate_training).cached(fit)
+    fitted = workspace.slot("prototypes", classifier.slot, config.gate_training).cached(fit)
     model.prototypes = fitted["prototypes"]
     return fitted["distance"].item()
 

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kgrrg_sdk.arrays import Floats, Pixels
 from kgrrg_sdk.backends.interface import MOST_ROWS, Candidates, FusionInput, Rows, ViewFeatures
 from kgrrg_sdk.backends.runtime import Session, cpu_session
 from kgrrg_sdk.bundle import RETRIEVER_GRAPH, Bundle, Signature
 from kgrrg_sdk.errors import BundleError
-from kgrrg_sdk.imaging.preprocess import Pixels
-from kgrrg_sdk.knowledge.retrieval import Floats
 
 Arrays = Mapping[str, NDArray[Any]]
 

@@ -3,15 +3,24 @@
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
-from kgrrg_sdk.imaging.preprocess import Pixels
-from kgrrg_sdk.knowledge.retrieval import Floats, Integers
+from kgrrg_sdk.arrays import Floats, Integers, Pixels
 
 #: Of one decoder step.
 MOST_ROWS = 64
+MAX_BEAM = 10
+#: Candidates of each row. The rules can reject two of a hypothesis's tokens, a full stop and the end.
+TOP_K = MAX_BEAM + 2
+#: Speculated tokens of one study. It bounds the cache, however badly speculation does.
+MOST_SPECULATED = 256
 
 
 #: The vision graph's names for the fields of `ViewFeatures`.
 VISION_OUTPUTS = ("visual_tokens", "logits", "embedding", "maps")
+
+
+def most_slots(max_tokens: int) -> int:
+    """The cache that a study can need: for a greedy search, the widest beam, and speculation."""
+    return (1 + MAX_BEAM) * max_tokens + MOST_SPECULATED
 
 
 class ViewFeatures(NamedTuple):

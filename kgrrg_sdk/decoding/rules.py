@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kgrrg_sdk.decoding.vocabulary import END, STOP
-from kgrrg_sdk.knowledge.labeller import sentence_claims
+from kgrrg_sdk.text.labeller import sentence_claims
+from kgrrg_sdk.text.vocabulary import END, STOP
 
 Sentence = tuple[str, ...]
 

@@ -3,13 +3,9 @@
 import math
 from typing import NamedTuple
 
+from kgrrg_sdk.decoding.prefix_cache import Prefix, PrefixCache
 from kgrrg_sdk.decoding.rules import Draft, Rules
-from kgrrg_sdk.decoding.tree import MOST_GUESSES, Prefix, TokenTree
-from kgrrg_sdk.decoding.vocabulary import END
-
-MAX_BEAM = 10
-#: The rules can reject two of a hypothesis's tokens, a full stop and the end.
-TOP_K = MAX_BEAM + 2
+from kgrrg_sdk.text.vocabulary import END
 
 
 class Hypothesis(NamedTuple):
@@ -25,12 +21,9 @@ class Hypothesis(NamedTuple):
         return len(self.tokens) > 1 and self.tokens[-1] == END
 
 
-def most_slots(max_tokens: int) -> int:
-    """The cache that a study can need: for a greedy search, the widest beam, and guesses."""
-    return (1 + MAX_BEAM) * max_tokens + MOST_GUESSES
-
-
-def search(tree: TokenTree, rules: Rules, beam: int, max_tokens: int, floor: float = -math.inf) -> Hypothesis:
+def search(
+    tree: PrefixCache, rules: Rules, beam: int, max_tokens: int, floor: float = -math.inf
+) -> Hypothesis:
     """The likeliest report that keeps the rules. Hypotheses that score under `floor` are dropped.
 
     If none ends within `max_tokens`, the likeliest unfinished one is returned.
@@ -65,7 +58,7 @@ def search(tree: TokenTree, rules: Rules, beam: int, max_tokens: int, floor: flo
     return best or live[0]
 
 
-def search_from_greedy(tree: TokenTree, rules: Rules, beam: int, max_tokens: int) -> Hypothesis:
+def search_from_greedy(tree: PrefixCache, rules: Rules, beam: int, max_tokens: int) -> Hypothesis:
     """The result of `search`, for far fewer rows if the model is sure of itself.
 
     Scores only fall. So a hypothesis under the greedy report's final score can neither beat it nor push one

@@ -6,6 +6,7 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
+from kgrrg_sdk.findings.schema import NO_FINDING
 from kgrrg_sdk.formats.codes import (
     CERTAINTY,
     CHEST_X_RAY,
@@ -17,7 +18,6 @@ from kgrrg_sdk.formats.codes import (
 )
 from kgrrg_sdk.formats.notices import NOTICE, marked_text, printable, travelling_notices
 from kgrrg_sdk.formats.originals import Images, identity_in, originals_of
-from kgrrg_sdk.labels import NO_FINDING
 from kgrrg_sdk.report import Finding, Report
 
 Json = dict[str, Any]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from kgrrg_sdk.labels import NO_FINDING
+from kgrrg_sdk.findings.schema import NO_FINDING
 from kgrrg_sdk.report import Finding, Report
 
 NOTICE = "UNVERIFIED DRAFT for review by a radiologist. Not a diagnosis."

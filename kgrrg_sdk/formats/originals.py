@@ -9,12 +9,12 @@ from typing import TypeAlias, cast
 
 from pydicom import Dataset
 
-from kgrrg_sdk.discovery import is_collection
 from kgrrg_sdk.errors import InputError, StudyError
 from kgrrg_sdk.imaging.guard import guarded
 from kgrrg_sdk.imaging.header import code_of, text_of
 from kgrrg_sdk.imaging.reading import Radiograph, Source, is_list_of_sources, peek, read_radiograph
 from kgrrg_sdk.report import Report, View
+from kgrrg_sdk.studies.discovery import is_collection
 
 #: What `Reporter.generate` was given. It may be left out if that was files or a folder.
 Images: TypeAlias = Source | Sequence[Source] | None

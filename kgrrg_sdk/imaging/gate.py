@@ -6,9 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from kgrrg_sdk.arrays import Floats, Pixels
 from kgrrg_sdk.imaging.header import Header
-from kgrrg_sdk.imaging.preprocess import Pixels
-from kgrrg_sdk.knowledge.retrieval import Floats
 
 #: The inspector's outputs. Each group is a softmax.
 KIND, TURN, POLARITY, MIRROR = slice(0, 3), slice(3, 7), slice(7, 9), slice(9, 11)

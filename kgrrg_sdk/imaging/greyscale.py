@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.pixels import apply_color_lut
 
+from kgrrg_sdk.arrays import Pixels
 from kgrrg_sdk.errors import UnreadableImageError, UnsuitableImageError
 from kgrrg_sdk.imaging.colour import grey_channel
 from kgrrg_sdk.imaging.header import code_of, number_of
-from kgrrg_sdk.imaging.preprocess import WORKING_SIDE, Pixels, shrink
+from kgrrg_sdk.imaging.preprocess import WORKING_SIDE, shrink
 
 Values = NDArray[np.float64]
 Transform = Callable[[Values], Values]

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from kgrrg_sdk.arrays import Pixels
 from kgrrg_sdk.errors import UnsuitableImageError
-
-Pixels = NDArray[np.float32]
 
 #: Stored in checkpoints and bundles. Any change to the result needs a new name, with this one kept.
 METHOD = "crop-squash-equalise-1"

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
+from kgrrg_sdk.arrays import Pixels
 from kgrrg_sdk.errors import NotAnImageError, UnreadableImageError, UnsuitableImageError
 from kgrrg_sdk.imaging.codecs import stored_values
 from kgrrg_sdk.imaging.dicom_file import looks_like_dicom, parse_dicom
@@ -22,7 +23,7 @@ from kgrrg_sdk.imaging.guard import guarded
 from kgrrg_sdk.imaging.header import Header, read_header
 from kgrrg_sdk.imaging.limits import check_dimensions, check_file_size
 from kgrrg_sdk.imaging.picture import SIGNATURES, read_picture
-from kgrrg_sdk.imaging.preprocess import Pixels, shrink
+from kgrrg_sdk.imaging.preprocess import shrink
 
 #: A path, a file's bytes, a pydicom data set, or a 2-D grey array as displayed, bone bright.
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Dataset | NDArray[Any]

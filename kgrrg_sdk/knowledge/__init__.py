@@ -1,1 +1,1 @@
-"""Report text, the entities in it, and retrieval of similar studies."""
+"""The index of studies, retrieval from it, and the evidence that it gives."""

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kgrrg_sdk.knowledge.extraction import RELATIONS, Triplet, is_abnormal_entity
-from kgrrg_sdk.knowledge.retrieval import Integers, StudyIndex
+from kgrrg_sdk.arrays import Integers
+from kgrrg_sdk.knowledge.retrieval import StudyIndex
+from kgrrg_sdk.text.entities import RELATIONS, Triplet, is_abnormal_entity
 
 _TRIPLETS_IN_A_SENTENCE = 8
 _EVIDENCE_TRIPLETS = 16

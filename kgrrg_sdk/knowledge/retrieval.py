@@ -6,11 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
-Integers = NDArray[np.int64]
-
-#: Added to the attention score of a padding entity or a hidden slot. It fits in fp16.
-MASKED = -1e4
+from kgrrg_sdk.arrays import MASKED, Floats, Integers
 
 _LEAST_PROBABILITY = 1e-6
 _SAMPLE = 4000

@@ -16,9 +16,9 @@ from pathlib import Path
 import uvicorn
 
 from kgrrg_sdk.reporter import Reporter
+from kgrrg_sdk.services.dicom.node import Node, NodeSettings
+from kgrrg_sdk.services.http.app import WebSettings, create_app
 from kgrrg_sdk.services.network import Tls, cannot_listen, is_loopback
-from kgrrg_sdk.services.node import Node, NodeSettings
-from kgrrg_sdk.services.web import WebSettings, create_app
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kgrrg.trainer.data.sections import Sections
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.errors import DataError
-from kgrrg_sdk.knowledge.labeller import asserted_findings
-from kgrrg_sdk.labels import with_implied
+from kgrrg_sdk.findings.schema import with_implied
+from kgrrg_sdk.text.labeller import asserted_findings
+from kgrrg_sdk.text.sections import Sections
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import TextIO
 from kgrrg.trainer.data.tables import read_table
 from kgrrg.trainer.errors import DataError
 from kgrrg_sdk.knowledge.base import KnowledgeGraph
-from kgrrg_sdk.knowledge.extraction import RELATIONS, Triplet
+from kgrrg_sdk.text.entities import RELATIONS, Triplet
 
 _COLUMNS = ("source", "relation", "target")
 

@@ -4,12 +4,12 @@ from collections import Counter
 from pathlib import Path
 
 from kgrrg.trainer.data.entries import Entry, Unusable, assemble
-from kgrrg.trainer.data.mesh import mesh_labels, mesh_terms
-from kgrrg.trainer.data.sections import Sections
 from kgrrg.trainer.data.study import DataSet
 from kgrrg.trainer.data.tables import Row, read_table
 from kgrrg.trainer.errors import DataError
-from kgrrg_sdk.labels import LABELS
+from kgrrg.trainer.targets.mesh import mesh_labels, mesh_terms
+from kgrrg_sdk.findings.schema import LABELS
+from kgrrg_sdk.text.sections import Sections
 
 IU = (
     "iu",

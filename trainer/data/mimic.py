@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from kgrrg.trainer.data.entries import Entry, Unusable, assemble
-from kgrrg.trainer.data.label_columns import LABEL_COLUMNS, labels_of
 from kgrrg.trainer.data.screening import screen
-from kgrrg.trainer.data.sections import Sections, cut_sections
 from kgrrg.trainer.data.site_table import VIEWS
 from kgrrg.trainer.data.study import DataSet
 from kgrrg.trainer.data.tables import read_table
 from kgrrg.trainer.errors import DataError
+from kgrrg.trainer.targets.label_columns import LABEL_COLUMNS, labels_of
+from kgrrg_sdk.text.sections import Sections, cut_sections
 
 MIMIC = (
     "mimic",

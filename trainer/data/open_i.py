@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 
 from kgrrg.trainer.data.entries import Entry, Unusable, assemble
 from kgrrg.trainer.data.iu import IU, coded_labels, read_splits
-from kgrrg.trainer.data.mesh import mesh_terms
 from kgrrg.trainer.data.screening import screen
-from kgrrg.trainer.data.sections import Sections
 from kgrrg.trainer.data.study import DataSet
+from kgrrg.trainer.targets.mesh import mesh_terms
+from kgrrg_sdk.text.sections import Sections
 
 
 def report_files(folder: Path) -> list[Path]:

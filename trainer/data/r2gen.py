@@ -8,9 +8,9 @@ from kgrrg.trainer.data.entries import Entry, Unusable, assemble
 from kgrrg.trainer.data.iu import IU
 from kgrrg.trainer.data.mimic import MIMIC
 from kgrrg.trainer.data.screening import screen
-from kgrrg.trainer.data.sections import cut_sections
 from kgrrg.trainer.data.study import UNSTATED_LICENCE, DataSet
 from kgrrg.trainer.errors import DataError
+from kgrrg_sdk.text.sections import cut_sections
 
 
 class _Example(msgspec.Struct):

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import msgspec
 
 from kgrrg.trainer.errors import DataError
-from kgrrg_sdk.knowledge.extraction import RELATIONS, Triplet, entity_name
-from kgrrg_sdk.knowledge.negation import Status
-from kgrrg_sdk.knowledge.text import split_sentences
+from kgrrg_sdk.text.entities import RELATIONS, Triplet, entity_name
+from kgrrg_sdk.text.negation import Status
+from kgrrg_sdk.text.sentences import split_sentences
 
 logger = logging.getLogger(__name__)
 

@@ -14,13 +14,13 @@ from kgrrg_sdk.errors import InputError
 from kgrrg_sdk.imaging.gate import gate_distances, inspect_image, judge, tag_objection
 from kgrrg_sdk.imaging.preprocess import prepare
 from kgrrg_sdk.imaging.reading import read_radiograph
-from kgrrg_sdk.ordered import ordered_map
+from kgrrg_sdk.scheduling.parallel import parallel_map
 
 
 def screen(entries: Sequence[Entry], unusable: Unusable) -> Iterator[Entry]:
     """The entries, less the images that cannot be used. A missing view or patient comes from the file."""
     bundle = Bundle(DEFAULT_BUNDLE)
-    results = ordered_map(
+    results = parallel_map(
         partial(_screened, bundle, CpuBackend(bundle, 1)), entries, min(8, os.cpu_count() or 1)
     )
     for entry, result in zip(tqdm(entries, desc="checking images", mininterval=1), results, strict=True):

@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from kgrrg.trainer.data.entries import Entry, Unusable, assemble
-from kgrrg.trainer.data.label_columns import LABEL_COLUMNS, labels_of
 from kgrrg.trainer.data.screening import screen
-from kgrrg.trainer.data.sections import cut_sections
 from kgrrg.trainer.data.study import UNSTATED_LICENCE, DataSet
 from kgrrg.trainer.data.tables import Row, read_table
 from kgrrg.trainer.errors import DataError
+from kgrrg.trainer.targets.label_columns import LABEL_COLUMNS, labels_of
+from kgrrg_sdk.text.sections import cut_sections
 
 VIEWS = {
     **dict.fromkeys(("frontal", "pa", "ap"), "frontal"),

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kgrrg.trainer.data.overlap import References
 from kgrrg.trainer.data.study import DataSet
 from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.evaluation.language import protocol_words
+from kgrrg.trainer.targets.overlap import References
 from kgrrg_sdk import Report
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-from kgrrg_sdk.knowledge.labeller import sentence_claims
-from kgrrg_sdk.knowledge.text import split_sentences
+from kgrrg_sdk.text.labeller import sentence_claims
+from kgrrg_sdk.text.sentences import split_sentences
 
 DEFECTS = ("placeholder", "comparison", "repeated_sentence", "cut_off_sentence", "contradiction")
 

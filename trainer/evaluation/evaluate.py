@@ -17,7 +17,7 @@ from kgrrg.trainer.evaluation.language import Protocol
 from kgrrg.trainer.evaluation.statistics import Estimate, estimate, mean_auroc
 from kgrrg.trainer.evaluation.texts import MAIN, TextScores, label_table, score_texts
 from kgrrg_sdk import InputError, Report, Reporter, __version__
-from kgrrg_sdk.knowledge.labeller import asserted_findings
+from kgrrg_sdk.text.labeller import asserted_findings
 
 logger = logging.getLogger(__name__)
 

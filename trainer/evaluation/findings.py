@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import roc_curve
 
 from kgrrg.trainer.evaluation.statistics import Estimate, Flags, auroc, estimate, sensitivity, specificity
-from kgrrg_sdk.knowledge.retrieval import Floats
+from kgrrg_sdk.arrays import Floats
 
 # Most probabilities are small, so equal steps would leave all but the first nearly empty.
 _BIN_EDGES = (0.02, 0.05, 0.1, 0.2, 0.35, 0.6)

@@ -15,7 +15,7 @@ from tabulate import tabulate
 from kgrrg.trainer.evaluation.evaluate import Evaluation
 from kgrrg.trainer.evaluation.findings import FindingScores
 from kgrrg.trainer.evaluation.table import finding_table, heading, summary, text_table
-from kgrrg_sdk.labels import MAIN_FINDINGS
+from kgrrg_sdk.findings.schema import MAIN_FINDINGS
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }

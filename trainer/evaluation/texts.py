@@ -18,8 +18,8 @@ from kgrrg.trainer.evaluation.statistics import (
     precision,
     sensitivity,
 )
-from kgrrg_sdk.knowledge.labeller import asserted_findings
-from kgrrg_sdk.labels import LABELS, MAIN_FINDINGS, label_row
+from kgrrg_sdk.findings.schema import LABELS, MAIN_FINDINGS, label_row
+from kgrrg_sdk.text.labeller import asserted_findings
 
 MAIN = np.isin(LABELS, MAIN_FINDINGS)
 

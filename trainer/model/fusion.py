@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from kgrrg.trainer.config import DecoderConfig
 from kgrrg.trainer.model.knowledge import GeneralKnowledge, SpecificKnowledge
-from kgrrg_sdk.labels import LABELS
+from kgrrg_sdk.findings.schema import LABELS
 
 MOST_VIEWS = 2
 

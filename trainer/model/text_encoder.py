@@ -9,10 +9,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from kgrrg.trainer.errors import PretrainedModelError
+from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.bundle import ENCODER_TOKENS
 from kgrrg_sdk.description import Retrieval
 from kgrrg_sdk.knowledge.base import KnowledgeBase
-from kgrrg_sdk.knowledge.retrieval import Floats
 
 _BATCH, _PROBES = 16, 3
 _STORED_ERROR = 0.01  # the stored vectors are fp16

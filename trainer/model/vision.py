@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from kgrrg.trainer.config import VisionConfig
 from kgrrg.trainer.errors import PretrainedModelError
-from kgrrg_sdk.labels import LABELS
+from kgrrg_sdk.findings.schema import LABELS
 
 # On each side. Later stages, or one mean over the image, put a hip nearer than a bedside chest.
 _LAYOUT_CELLS = 3

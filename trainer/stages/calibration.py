@@ -12,9 +12,9 @@ from torch import Tensor
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.evaluation.statistics import Flags, auroc, bootstrap_interval, micro_f1, sensitivity
 from kgrrg.trainer.stages.features import Features
+from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.description import FindingHead, Label, Scaling
-from kgrrg_sdk.knowledge.retrieval import Floats
-from kgrrg_sdk.labels import LABELS, MAIN_FINDINGS, NO_FINDING, label_row
+from kgrrg_sdk.findings.schema import LABELS, MAIN_FINDINGS, NO_FINDING, label_row
 
 _LEAST_POSITIVES = 30
 _LEAST_AUROC = 0.65  # for the lower end of the 95% interval

@@ -12,11 +12,11 @@ from torch.nn.utils.rnn import pad_sequence
 
 from kgrrg.trainer.config import Config
 from kgrrg.trainer.data.study import Study
-from kgrrg.trainer.hardware import accelerator, fast_on_cpu
-from kgrrg.trainer.loop import Schedule, fit
+from kgrrg.trainer.engine.hardware import accelerator, fast_on_cpu
+from kgrrg.trainer.engine.loop import Schedule, fit
+from kgrrg.trainer.engine.workspace import Slot, Workspace
 from kgrrg.trainer.model.network import ReportModel
 from kgrrg.trainer.stages.examples import Example, Neighbours
-from kgrrg.trainer.workspace import Slot, Workspace
 
 Batch = tuple[int, list[Example]]  # the number of views to show, and the studies
 #: The BLEU-4 of what the decoder writes from each example's memory.

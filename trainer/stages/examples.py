@@ -12,10 +12,11 @@ from torch import Tensor
 
 from kgrrg.trainer.config import KnowledgeConfig
 from kgrrg.trainer.data.study import Study
-from kgrrg.trainer.data.targets import Vocabulary, asserted_by
 from kgrrg.trainer.stages.texts import Text
-from kgrrg_sdk.knowledge.retrieval import Floats, Integers, StudyIndex, pad_entities
-from kgrrg_sdk.labels import label_row
+from kgrrg.trainer.targets.sentences import Vocabulary, asserted_by
+from kgrrg_sdk.arrays import Floats, Integers
+from kgrrg_sdk.findings.schema import label_row
+from kgrrg_sdk.knowledge.retrieval import StudyIndex, pad_entities
 
 #: The probabilities that a study's views are retrieved by.
 Query = Callable[[Sequence[Path]], Floats]

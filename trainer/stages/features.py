@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from kgrrg.trainer.data.augment import augment
+from kgrrg.trainer.augmentation.transforms import augment
 from kgrrg.trainer.data.study import Study
+from kgrrg.trainer.engine.workspace import DiskRows, Slot, Tensors, seed_stage
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.images import Images
-from kgrrg.trainer.workspace import DiskRows, Slot, Tensors, seed_stage
 
 _BATCH = 16
 

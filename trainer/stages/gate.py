@@ -9,17 +9,17 @@ from sklearn.cluster import KMeans
 from torch import Tensor
 from torch.nn import functional as F
 
+from kgrrg.trainer.augmentation.bedside import as_bedside
+from kgrrg.trainer.augmentation.decoys import cut_off, make_decoys
+from kgrrg.trainer.augmentation.transforms import augment
 from kgrrg.trainer.config import Config
-from kgrrg.trainer.data.augment import augment
-from kgrrg.trainer.data.bedside import as_bedside
-from kgrrg.trainer.data.decoys import cut_off, make_decoys
 from kgrrg.trainer.data.study import Study
-from kgrrg.trainer.hardware import accelerator
-from kgrrg.trainer.loop import Schedule, fit
+from kgrrg.trainer.engine.hardware import accelerator
+from kgrrg.trainer.engine.loop import Schedule, fit
+from kgrrg.trainer.engine.workspace import Workspace, seed_stage
 from kgrrg.trainer.model.inspector import Inspector
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.images import Images
-from kgrrg.trainer.workspace import Workspace, seed_stage
 from kgrrg_sdk.imaging.gate import CHEST, KIND, MIRROR, OTHER, PARTIAL, POLARITY, TURN, gate_distances
 
 _CHESTS, _PARTIAL, _SCRAPS, _DECOYS = 48, 12, 6, 24  # in a batch

@@ -11,12 +11,12 @@ from torch import Tensor
 from tqdm import tqdm
 
 from kgrrg.trainer.data.study import Study
+from kgrrg.trainer.engine.workspace import DiskRows, Slot, Tensors, Workspace
 from kgrrg.trainer.errors import DataError
-from kgrrg.trainer.workspace import DiskRows, Slot, Tensors, Workspace
 from kgrrg_sdk.errors import InputError
 from kgrrg_sdk.imaging.preprocess import METHOD, prepare
 from kgrrg_sdk.imaging.reading import read_image
-from kgrrg_sdk.ordered import ordered_map
+from kgrrg_sdk.scheduling.parallel import parallel_map
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def load_images(studies: Sequence[Study], size: int, workspace: Workspace) -> Im
 
 
 def _prepare_all(paths: list[Path], size: int) -> Iterator[Tensors]:
-    faults, results = [], ordered_map(partial(_prepared, size), paths, min(8, os.cpu_count() or 1))
+    faults, results = [], parallel_map(partial(_prepared, size), paths, min(8, os.cpu_count() or 1))
     for result in tqdm(results, desc="images", total=len(paths), mininterval=1):
         if isinstance(result, str):
             faults.append(result)

@@ -11,15 +11,16 @@ from torch.nn import functional as F
 from tqdm import tqdm, trange
 
 from kgrrg.trainer.config import KnowledgeConfig
-from kgrrg.trainer.data.extractors import Extractor
 from kgrrg.trainer.data.study import Study
+from kgrrg.trainer.engine.workspace import Tensors, seed_stage
 from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.model.graph_embedding import GRAPH_METHODS
 from kgrrg.trainer.model.knowledge import pool_relations
-from kgrrg.trainer.workspace import Tensors, seed_stage
+from kgrrg.trainer.targets.extractors import Extractor
+from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.knowledge.base import KnowledgeGraph
-from kgrrg_sdk.knowledge.extraction import RELATIONS, Triplet
-from kgrrg_sdk.knowledge.retrieval import Floats, StudyIndex, to_distribution
+from kgrrg_sdk.knowledge.retrieval import StudyIndex, to_distribution
+from kgrrg_sdk.text.entities import RELATIONS, Triplet
 
 _GRAPH_BATCH, _GRAPH_RATE = 256, 2e-3
 

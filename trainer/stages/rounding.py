@@ -12,7 +12,7 @@ from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.images import Images
 
-_LEVELS = 64  # on each side of zero: the 7-bit grid of `kgrrg.export.quantise`
+_LEVELS = 64  # on each side of zero: the 7-bit grid of `kgrrg.export.int8`
 _DAMPING = 0.003
 _IMAGES, _BATCH = 128, 8
 _COVERED_SHARE = 0.9  # of images; clipping a rare peak costs less than coarser steps everywhere

@@ -7,16 +7,16 @@ from torch import Tensor
 
 from kgrrg.trainer.config import Config
 from kgrrg.trainer.data.study import Study
-from kgrrg.trainer.eager import EagerDecoding
 from kgrrg.trainer.evaluation.language import Protocol
 from kgrrg.trainer.model.decoder import Decoder
+from kgrrg.trainer.model.eager import EagerDecoding
 from kgrrg.trainer.stages.examples import Example
+from kgrrg_sdk.arrays import MASKED
+from kgrrg_sdk.decoding.prefix_cache import PrefixCache
 from kgrrg_sdk.decoding.rules import Rules
 from kgrrg_sdk.decoding.search import search
-from kgrrg_sdk.decoding.tree import TokenTree
-from kgrrg_sdk.decoding.vocabulary import UNKNOWN
-from kgrrg_sdk.knowledge.retrieval import MASKED
-from kgrrg_sdk.knowledge.text import to_prose
+from kgrrg_sdk.text.sentences import to_prose
+from kgrrg_sdk.text.vocabulary import UNKNOWN
 
 
 def bleu_4(
@@ -33,7 +33,7 @@ def bleu_4(
     references, drafts = [], []
     for example, memory in memories:
         best = search(
-            TokenTree(EagerDecoding(decoder, memory, bias), most), rules, config.decoding.beam, most
+            PrefixCache(EagerDecoding(decoder, memory, bias), most), rules, config.decoding.beam, most
         )
         references.append(example.study.findings_text)
         drafts.append(to_prose(best.draft.sentences))

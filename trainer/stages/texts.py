@@ -6,15 +6,15 @@ from itertools import chain
 from typing import NamedTuple
 
 from kgrrg.trainer.config import Config
-from kgrrg.trainer.data.consensus import Consensus
-from kgrrg.trainer.data.statements import finding_statements, observation_statements
 from kgrrg.trainer.data.study import Study
-from kgrrg.trainer.data.targets import Sentence, Vocabulary, asserted_by, target_sentences, within_length
 from kgrrg.trainer.errors import DataError
-from kgrrg.trainer.stages.sight import Sight
-from kgrrg_sdk.findings import decide
-from kgrrg_sdk.knowledge.text import split_sentences
-from kgrrg_sdk.labels import LABELS, NO_FINDING, with_implied
+from kgrrg.trainer.stages.classifier import Classifier
+from kgrrg.trainer.targets.consensus import Consensus
+from kgrrg.trainer.targets.sentences import Sentence, Vocabulary, asserted_by, target_sentences, within_length
+from kgrrg.trainer.targets.statements import finding_statements, observation_statements
+from kgrrg_sdk.findings.calls import decide
+from kgrrg_sdk.findings.schema import LABELS, NO_FINDING, with_implied
+from kgrrg_sdk.text.sentences import split_sentences
 
 Text = tuple[Study, list[Sentence]]
 
@@ -34,7 +34,7 @@ class Texts(NamedTuple):
 def choose_texts(
     training: Sequence[Study],
     validation: Sequence[Study],
-    sight: Sight | None,
+    classifier: Classifier | None,
     config: Config,
     knew: Sequence[str] = (),
 ) -> Texts:
@@ -80,7 +80,7 @@ def choose_texts(
     taught = [
         reworded(study, findings)
         for study, text in own
-        for findings in dict.fromkeys([asserted_by(text), *_other_mixes(study, sight, chance)])
+        for findings in dict.fromkeys([asserted_by(text), *_other_mixes(study, classifier, chance)])
     ]
     # A small set has too few abnormal studies to teach every mix, or to keep what an earlier model knew.
     lacking = settings.least_mixes - sum(bool(study.labels) for study, _ in own)
@@ -91,10 +91,12 @@ def choose_texts(
     return Texts(used, taught, [reworded(study, asserted_by(text)) for study, text in held_out])
 
 
-def _other_mixes(study: Study, sight: Sight | None, chance: random.Random) -> Iterator[frozenset[str]]:
+def _other_mixes(
+    study: Study, classifier: Classifier | None, chance: random.Random
+) -> Iterator[frozenset[str]]:
     """In use the decoder must state whatever the head predicts, and few reports have most such mixes."""
-    if sight:
-        findings = decide(sight.head, sight.probabilities(study.views))
+    if classifier:
+        findings = decide(classifier.head, classifier.probabilities(study.views))
         yield frozenset(finding.name for finding in findings if finding.present) - {NO_FINDING}
     if study.labels and chance.random() < _RANDOM_MIX_SHARE:
         yield _random_mix(chance)

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from kgrrg.trainer.augmentation.transforms import augment
 from kgrrg.trainer.config import Config
-from kgrrg.trainer.data.augment import augment
 from kgrrg.trainer.data.study import Study
-from kgrrg.trainer.hardware import accelerator, fast_on_cpu
-from kgrrg.trainer.loop import Schedule, fit
+from kgrrg.trainer.engine.hardware import accelerator, fast_on_cpu
+from kgrrg.trainer.engine.loop import Schedule, fit
+from kgrrg.trainer.engine.workspace import Slot, Workspace, seed_stage
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.images import Images
-from kgrrg.trainer.workspace import Slot, Workspace, seed_stage
-from kgrrg_sdk.labels import LABELS, MAIN_FINDINGS, label_row
+from kgrrg_sdk.findings.schema import LABELS, MAIN_FINDINGS, label_row
 
 #: For each image, the 14 labels and then the data set's finer codes, each from 0 to 1.
 Targets = dict[Path, Tensor]

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from kgrrg_sdk.backends.interface import MOST_ROWS
+from kgrrg_sdk.backends.interface import MOST_ROWS, most_slots
 from kgrrg_sdk.bundle import ENCODER_TOKENS, Manifest
-from kgrrg_sdk.decoding.search import most_slots
 
 _MOST_STUDIES = 8
 _MOST_SENTENCES = 16

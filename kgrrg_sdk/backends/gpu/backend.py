@@ -7,13 +7,12 @@ from functools import partial
 
 import numpy as np
 
+from kgrrg_sdk.arrays import MASKED, Floats, Pixels
 from kgrrg_sdk.backends.gpu.axes import axis_ranges
 from kgrrg_sdk.backends.gpu.driver import Cuda
 from kgrrg_sdk.backends.gpu.program import Block, Executor, MirroredBlock, Program
 from kgrrg_sdk.backends.interface import VISION_OUTPUTS, Candidates, FusionInput, Rows, ViewFeatures
 from kgrrg_sdk.bundle import RETRIEVER_GRAPH, Manifest
-from kgrrg_sdk.imaging.preprocess import Pixels
-from kgrrg_sdk.knowledge.retrieval import MASKED, Floats
 
 
 class GpuBackend:

@@ -1,0 +1,1 @@
+"""Changing a bundle's index without training."""

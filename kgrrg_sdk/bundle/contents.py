@@ -1,0 +1,69 @@
+"""An opened bundle, and where the default ones lie."""
+
+import json
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from kgrrg_sdk.arrays import Floats
+from kgrrg_sdk.bundle.manifest import (
+    GATE_FILE,
+    KNOWLEDGE_FILE,
+    REPORTS_FILE,
+    SPECULATION_FILE,
+    Manifest,
+    Precision,
+)
+from kgrrg_sdk.bundle.storage import FolderFormat
+from kgrrg_sdk.decoding.speculation import NgramTable
+from kgrrg_sdk.errors import BundleError
+from kgrrg_sdk.imaging.preprocess import METHOD
+from kgrrg_sdk.knowledge.base import KnowledgeBase
+
+BUNDLE = FolderFormat("bundle", "manifest.json", version=1, error=BundleError)
+DEFAULT_MODEL = Path(__file__).parents[1] / "default_model"
+DEFAULT_BUNDLE = DEFAULT_MODEL / "bundle"
+
+
+class Bundle:
+    """An opened bundle. Each file is checked against its hash when it is read."""
+
+    def __init__(self, folder: Path) -> None:
+        self.stored = BUNDLE.open(folder)
+        self.manifest = self.stored.content(Manifest)
+        self.model = self.manifest.model
+        if self.model.preprocessing != METHOD:
+            raise BundleError(
+                f"the bundle {folder} needs the preprocessing {self.model.preprocessing!r}; upgrade kgrrg"
+            )
+
+    @cached_property
+    def knowledge(self) -> KnowledgeBase:
+        """The index, entities and triplets."""
+        knowledge = KnowledgeBase.from_arrays(self.stored.arrays(KNOWLEDGE_FILE))
+        if REPORTS_FILE not in self.stored.files:
+            return knowledge
+        return replace(knowledge, reports=json.loads(self.stored.read(REPORTS_FILE)))
+
+    @cached_property
+    def prototypes(self) -> Floats:
+        """What the gate measures distance to: [projections, count, width]."""
+        return self.stored.arrays(GATE_FILE)["prototypes"].astype(np.float32)
+
+    @cached_property
+    def guesses(self) -> NgramTable:
+        """What the decoder tends to write next."""
+        return NgramTable.from_arrays(self.stored.arrays(SPECULATION_FILE))
+
+    def graph(self, name: str) -> bytes:
+        """The ONNX graph `name`."""
+        return self.stored.read(f"{name}.onnx")
+
+
+def exported_default(precision: Precision) -> Path:
+    """Where `kgrrg export` puts a bundle of the packaged checkpoint, and where a GPU looks for one."""
+    from platformdirs import user_data_path
+
+    return user_data_path("kgrrg", appauthor=False) / f"default-{precision}"

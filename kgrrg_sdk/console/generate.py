@@ -1,0 +1,81 @@
+"""Draft many studies for a person at a terminal: the work behind `kgrrg generate`."""
+
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from tqdm import tqdm
+
+from kgrrg_sdk.formats import to_text
+from kgrrg_sdk.formats.registry import FORMATS
+from kgrrg_sdk.reporter import Reporter
+from kgrrg_sdk.studies.discovery import find_studies
+from kgrrg_sdk.studies.files import StudyFiles
+from kgrrg_sdk.studies.output_folder import OutputFolder
+
+
+class NeedsFolderError(ValueError):
+    """The results cannot go to a stream."""
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    """With `disable=None`, it shows on a terminal only. tqdm's own lock would import multiprocessing."""
+
+    _lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class GenerateCommand:
+    """The settings of one `kgrrg generate`."""
+
+    format: str = "text"
+    output: Path | None = None
+    beam: int | None = None
+    same_study: bool = False
+    force: bool = False
+
+    def run(self, reporter: Reporter, paths: Sequence[str], results: TextIO, messages: TextIO) -> bool:
+        """Draft every study under `paths`. True if there was one, and none was refused or failed."""
+        form = FORMATS[self.format]
+        settings = (reporter.bundle_hash, reporter.operating_point, self.beam, self.force)
+        folder = OutputFolder(self.output, form, settings) if self.output else None
+        found = find_studies(paths, self.same_study, ignore=self.output)
+        if form.one_a_file and not folder:
+            if (studies := sum(isinstance(item, StudyFiles) for item in found)) > 1:
+                raise NeedsFolderError(
+                    f"there are {studies} studies, and each needs a file of its own: give --output"
+                )
+            if self.format == "sr" and results.isatty():
+                raise NeedsFolderError("an SR is binary: give --output, or send it to a file with >")
+        waiting = [
+            item for item in found if not (folder and isinstance(item, StudyFiles) and folder.is_done(item))
+        ]
+        counts = Counter({"already done": len(found) - len(waiting)})
+        outcomes = reporter.generate_all(waiting, beam=self.beam, force=self.force)
+        bar = _Bar(
+            outcomes, total=len(waiting), unit="study", file=messages, delay=0.5, leave=False, disable=None
+        )
+        for drafted in bar:
+            outcome, document = form.render(drafted)
+            if not outcome.report:
+                bar.write(to_text(outcome), file=messages)
+            if folder:
+                if outcome.status != "skipped":
+                    folder.write(outcome, document)
+            elif outcome.report and form.one_a_file:
+                # As bytes, since a page declares its encoding, and the terminal's may be another.
+                results.buffer.write(document if isinstance(document, bytes) else document.encode())
+            elif outcome.report or self.format == "json":
+                rule = f"\n{'-' * 88}\n\n" if self.format == "text" and counts["drafted"] else ""
+                bar.write(f"{rule}{document!s}", file=results)
+            results.flush()
+            counts["drafted" if outcome.report else outcome.status] += 1
+        if folder or len(found) > 1:
+            messages.write(", ".join(f"{count} {status}" for status, count in counts.items() if count) + "\n")
+        if counts.total() == counts["skipped"]:
+            messages.write("error: no images were found\n")
+            return False
+        return not (counts["refused"] or counts["error"])

@@ -1,0 +1,1 @@
+"""What a model can find, and how its logits become calls."""

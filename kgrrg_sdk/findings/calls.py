@@ -1,0 +1,48 @@
+"""From the logits of a study's views to its findings."""
+
+import math
+
+import numpy as np
+
+from kgrrg_sdk.arrays import Floats
+from kgrrg_sdk.description import FindingHead, OperatingPoint
+from kgrrg_sdk.findings.schema import NO_FINDING, is_normal, with_implied
+from kgrrg_sdk.report import Finding, HeatMap
+
+
+def study_probabilities(head: FindingHead, logits: Floats) -> Floats:
+    """Calibrated probabilities from `logits`: [views, labels], the frontal view first."""
+    if len(logits) == 1:
+        mixed, scalings = logits[0], [label.one_view for label in head.labels]
+    else:
+        mixed = (1 - head.lateral_weight) * logits[0] + head.lateral_weight * logits[1]
+        scalings = [label.two_views for label in head.labels]
+    slopes, intercepts = np.array([(scaling.slope, scaling.intercept) for scaling in scalings]).T
+    return np.exp(-np.logaddexp(0, -(slopes * mixed + intercepts))).astype(np.float32)
+
+
+def heat_maps(head: FindingHead, logits: Floats) -> dict[str, HeatMap]:
+    """From one view's `logits`: [cells, labels]. A map's mean is the log-odds that the view alone gives."""
+    side = math.isqrt(len(logits))
+    slopes, intercepts = np.array(
+        [(label.one_view.slope, label.one_view.intercept) for label in head.labels]
+    ).T
+    grids = (slopes * logits + intercepts).T.reshape(-1, side, side).tolist()
+    return {label.name: tuple(map(tuple, grid)) for label, grid in zip(head.labels, grids, strict=True)}
+
+
+def decide(
+    head: FindingHead, probabilities: Floats, operating_point: OperatingPoint = "balanced"
+) -> tuple[Finding, ...]:
+    """One `Finding` for each label, in order."""
+    scored = [
+        (label, round(p, 4), label.sensitive_threshold if operating_point == "sensitive" else label.threshold)
+        for label, p in zip(head.labels, probabilities.tolist(), strict=True)
+    ]
+    present = with_implied({label.name for label, p, threshold in scored if threshold and p >= threshold})
+    if is_normal(present):
+        present |= {NO_FINDING}
+    return tuple(
+        Finding(label.name, probability, label.name in present, label.assessed, threshold)
+        for label, probability, threshold in scored
+    )

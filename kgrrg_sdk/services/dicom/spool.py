@@ -1,0 +1,265 @@
+"""What the DICOM node has taken in and still owes. Each change is one transaction, so a kill loses none."""
+
+import hashlib
+import re
+import sqlite3
+import threading
+import time
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from kgrrg_sdk.bundle.atomic import write_durably
+from kgrrg_sdk.errors import ServiceError
+from kgrrg_sdk.services.dicom.spool_database import Status, open_database
+
+#: What a full or failing disk raises.
+DISK_FAULTS = (OSError, sqlite3.Error)
+
+_LONGEST_WAIT = 3600.0
+_AT_A_TIME = 50
+_OUR_FILE = re.compile(r"\.?[0-9a-f]{32}\.dcm(?:\.partial)?")
+
+
+@dataclass(frozen=True)
+class StoredReport:
+    """An SR. `basis` stands for all that it was made from, so that the same is never issued twice."""
+
+    uid: str
+    basis: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Job:
+    """A study that has gone quiet, as it was at `revision`."""
+
+    number: int
+    revision: int
+    images: dict[str, str]  # paths by SOPInstanceUID, in order of arrival
+    last_report: StoredReport | None
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """An SR that a route has yet to take."""
+
+    id: int
+    study: int
+    route: str
+    attempts: int
+    report: StoredReport
+
+
+def back_off(failures: int, longest: float = _LONGEST_WAIT) -> float:
+    """Seconds until the next try: 1, 2, 4 and so on."""
+    return min(longest, 2.0 ** min(failures - 1, 20)) if failures else 0.0
+
+
+class Spool:
+    """One process at a time owns a spool, and its threads share this object."""
+
+    def __init__(self, folder: Path, quiet: float) -> None:
+        self._images, self._quiet, self._lock = folder / "images", quiet, threading.Lock()
+        self._in_hand: set[int] = set()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._owner = FileLock(folder / "lock", timeout=2, thread_local=False)
+        try:
+            self._owner.acquire()
+        except Timeout:
+            raise ServiceError(f"another node is using the spool {folder}") from None
+        try:
+            self._database = open_database(folder, create=True)
+            self._images.mkdir(mode=0o700, exist_ok=True)
+            self._remove_strays()
+        except BaseException:
+            self._owner.release()
+            raise
+
+    def resume(self) -> None:
+        """Start every wait anew. A sender that was cut off gets a whole quiet time to finish its study."""
+        with self._transaction() as database:
+            database.create_function("back_off", 1, back_off)
+            database.execute(
+                "UPDATE studies SET due = ? + back_off(attempts) WHERE due IS NOT NULL",
+                (time.monotonic() + self._quiet,),
+            )
+            database.execute("UPDATE deliveries SET due = 0 WHERE due > 0")
+
+    def close(self) -> None:
+        """Leave the spool to the next node."""
+        with self._lock:
+            self._database.close()
+        self._owner.release()
+
+    def store(self, study_uid: str, instance_uid: str, content: bytes) -> None:
+        """Once this returns, the image is on disk. It replaces an earlier one with its UID."""
+        digest, name = hashlib.sha256(content).hexdigest(), f"{uuid.uuid4().hex}.dcm"
+        spare: str | None = name
+        try:
+            write_durably(self._images / name, content)
+            with self._transaction() as database:
+                earlier = database.execute(
+                    "SELECT digest, file FROM images JOIN studies ON study = id "
+                    "WHERE studies.uid = ? AND images.uid = ?",
+                    (study_uid, instance_uid),
+                ).fetchone()
+                if earlier and earlier[0] == digest and (self._images / earlier[1]).exists():
+                    return
+                # An ignored insert would use up a number, and the gap would look like a lost study.
+                if not database.execute("SELECT 1 FROM studies WHERE uid = ?", (study_uid,)).fetchone():
+                    database.execute("INSERT INTO studies (uid) VALUES (?)", (study_uid,))
+                database.execute(
+                    "UPDATE studies SET revision = revision + 1, status = 'waiting', reason = NULL, attempts = 0, "
+                    "received = ?, due = ? WHERE uid = ?",
+                    (time.time(), time.monotonic() + self._quiet, study_uid),
+                )
+                database.execute(
+                    "INSERT OR REPLACE INTO images SELECT id, ?, ?, ? FROM studies WHERE uid = ?",
+                    (instance_uid, digest, name, study_uid),
+                )
+            spare = earlier and earlier[1]
+        finally:
+            if spare:
+                with suppress(
+                    OSError
+                ):  # Windows keeps a file that is being drafted; the next start removes it
+                    (self._images / spare).unlink()
+
+    @contextmanager
+    def next_job(self) -> Iterator[Job | None]:
+        """Lend a study that is due. Unless it is settled, it comes up again after a back-off."""
+        with self._transaction() as database:
+            due = database.execute(
+                "SELECT id, revision, attempts FROM studies WHERE due <= ? ORDER BY due LIMIT ?",
+                (time.monotonic(), len(self._in_hand) + 1),
+            ).fetchall()
+            free = [row for row in due if row[0] not in self._in_hand]
+            job = self._take(*free[0]) if free else None
+            database.commit()
+            if job:
+                self._in_hand.add(job.number)
+        try:
+            yield job
+        finally:
+            if job:
+                with self._lock:
+                    self._in_hand.remove(job.number)
+
+    def settle(
+        self,
+        job: Job,
+        status: Status,
+        reason: str | None,
+        report: StoredReport | None,
+        routes: Collection[str],
+    ) -> bool:
+        """Record the result, and owe `report` to each route. False if an image has come meanwhile."""
+        with self._transaction() as database:
+            if not database.execute(
+                "UPDATE studies SET status = ?, reason = ?, due = CASE WHEN ? THEN due END "
+                "WHERE id = ? AND revision = ?",
+                (status, reason, status == "error", job.number, job.revision),
+            ).rowcount:
+                return False
+            if report:
+                row = database.execute(
+                    "INSERT INTO reports (study, uid, basis, content) VALUES (?, ?, ?, ?)",
+                    (job.number, report.uid, report.basis, report.content),
+                ).lastrowid
+                database.executemany(
+                    "INSERT INTO deliveries (report, route) VALUES (?, ?)", [(row, route) for route in routes]
+                )
+            return True
+
+    def owed(self, route: str) -> list[Delivery]:
+        """The oldest that are due. A study's SRs go in order, so a PACS never ends on a replaced one."""
+        with self._transaction() as database:
+            rows = database.execute(
+                "SELECT id, study, route, attempts, uid, basis, content "
+                "FROM deliveries CROSS JOIN reports AS this ON report = id WHERE route = ? AND due <= ? "
+                "AND NOT EXISTS (SELECT 1 FROM reports AS older JOIN deliveries AS other ON other.report = older.id "
+                "WHERE older.study = this.study AND older.id < this.id AND other.route = deliveries.route) "
+                "ORDER BY report LIMIT ?",
+                (route, time.monotonic(), _AT_A_TIME),
+            ).fetchall()
+        return [Delivery(row[0], row[1], row[2], row[3], StoredReport(*row[4:])) for row in rows]
+
+    def delivered(self, delivery: Delivery) -> None:
+        """The route has taken it."""
+        with self._transaction() as database:
+            database.execute(
+                "DELETE FROM deliveries WHERE report = ? AND route = ?", (delivery.id, delivery.route)
+            )
+
+    def postpone(self, delivery: Delivery) -> None:
+        """The route has refused this one, and the rest go on without it."""
+        with self._transaction() as database:
+            database.execute(
+                "UPDATE deliveries SET attempts = attempts + 1, due = ? WHERE report = ? AND route = ?",
+                (time.monotonic() + back_off(delivery.attempts + 1), delivery.id, delivery.route),
+            )
+
+    def expire(self, seconds: float) -> int:
+        """Forget a few of the studies that nothing is owed for, and whose last image is older than `seconds`."""
+        with self._transaction() as database:
+            old = database.execute(
+                "SELECT id FROM studies WHERE received < ? AND due IS NULL AND id NOT IN "
+                "(SELECT study FROM deliveries CROSS JOIN reports ON report = reports.id) LIMIT ?",
+                (time.time() - seconds, _AT_A_TIME),
+            ).fetchall()
+            # Files go first, since a full disk may leave no room to change the database.
+            for study in old:
+                for (name,) in database.execute("SELECT file FROM images WHERE study = ?", study).fetchall():
+                    (self._images / name).unlink(missing_ok=True)
+            database.executemany("DELETE FROM studies WHERE id = ?", old)
+            if old:
+                database.commit()
+                database.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the journal holds copies of the SRs
+        return len(old)
+
+    def counts(self) -> dict[str, int]:
+        """Studies by status, and SRs that are `undelivered`."""
+        with self._transaction() as database:
+            counts = dict(database.execute("SELECT status, count(*) FROM studies GROUP BY status"))
+            (counts["undelivered"],) = database.execute("SELECT count(*) FROM deliveries").fetchone()
+        return dict.fromkeys(("waiting", "drafted", "refused", "error"), 0) | counts
+
+    def routes_owed(self) -> set[str]:
+        """Those that an SR waits for."""
+        with self._transaction() as database:
+            return {route for (route,) in database.execute("SELECT DISTINCT route FROM deliveries")}
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._database:
+            yield self._database
+
+    def _take(self, number: int, revision: int, attempts: int) -> Job:
+        # Counted beforehand, so that a study which brings the process down cannot do so over and over.
+        self._database.execute(
+            "UPDATE studies SET attempts = attempts + 1, due = ? WHERE id = ?",
+            (time.monotonic() + back_off(attempts + 1), number),
+        )
+        images = self._database.execute(
+            "SELECT uid, file FROM images WHERE study = ? ORDER BY rowid", (number,)
+        )
+        paths = {uid: str(self._images / name) for uid, name in images}
+        last = self._database.execute(
+            "SELECT uid, basis, content FROM reports WHERE study = ? ORDER BY id DESC LIMIT 1", (number,)
+        ).fetchone()
+        return Job(number, revision, paths, last and StoredReport(*last))
+
+    def _remove_strays(self) -> None:
+        with self._transaction() as database:
+            for path in self._images.iterdir():
+                is_ours = _OUR_FILE.fullmatch(path.name)
+                if (
+                    is_ours
+                    and not database.execute("SELECT 1 FROM images WHERE file = ?", (path.name,)).fetchone()
+                ):
+                    path.unlink()  # never acknowledged, or since replaced

@@ -1,0 +1,1 @@
+"""Report text: sections, sentences, negation, the labeller, entities and the vocabulary."""

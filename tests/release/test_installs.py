@@ -1,0 +1,103 @@
+"""What needs an environment of its own: the recipe for onnxruntime-gpu, and a real optimum export."""
+
+import importlib.util
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from dicom_files import REAL_CHEST
+from kgrrg.export.bundle import export_bundle
+from kgrrg.export.encoder import export_encoder
+from kgrrg.trainer.checkpoint import load_checkpoint
+from kgrrg.trainer.errors import PretrainedModelError
+from kgrrg_sdk.bundle import Bundle
+from machine import has_gpu
+
+pytestmark = [pytest.mark.installs, pytest.mark.skipif(sys.platform != "linux", reason="written for Linux")]
+
+ROOT = Path(__file__).parents[2]
+
+
+def environment(folder):
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    variables = os.environ | {
+        "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}",
+        "PIP_NO_COMPILE": "0",
+    }
+
+    def shell(command, cwd=folder, check=True):
+        result = subprocess.run(
+            ["bash", "-ec", command], cwd=cwd, env=variables, capture_output=True, text=True
+        )
+        assert not check or result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
+        return result
+
+    return shell
+
+
+def test_the_recipe_for_onnxruntime_gpu_installs_and_upgrades(tmp_path):
+    page = (ROOT / "docs" / "deployment.md").read_text()
+    recipe = next(block for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) if "uninstall" in block)
+    if not has_gpu():
+        recipe = recipe.replace("[cuda,cudnn]", "")  # gigabytes that nothing here could load
+    checkout = shutil.copytree(
+        ROOT, tmp_path / "checkout", ignore=shutil.ignore_patterns(".*", "build", "*.work")
+    )
+    shell = environment(tmp_path / "venv")
+
+    def wheels():
+        checks = map(json.loads, shell("kgrrg doctor --format json", check=False).stdout.splitlines())
+        return next((check["status"], check["detail"]) for check in checks if check["name"] == "onnxruntime")
+
+    shell(recipe, checkout)
+    assert re.fullmatch(r"ok onnxruntime-gpu \S+", " ".join(wheels()))
+    # An upgrade's first line brings the CPU wheel back, and pip sees nothing wrong.
+    upgrade, rest = recipe.split("\n", 1)
+    shell(upgrade, checkout)
+    status, detail = wheels()
+    assert (status, "overwritten each other" in detail) == ("fault", True)
+    shell("pip uninstall -y onnxruntime")
+    broken = shell(f"kgrrg generate {REAL_CHEST}", check=False)
+    assert (broken.returncode, "missing or broken" in broken.stderr, "Traceback" in broken.stderr) == (
+        1,
+        True,
+        False,
+    )
+    shell(rest, checkout)
+    assert wheels()[0] == "ok"
+    assert (
+        "CUDAExecutionProvider"
+        in shell("python -c 'import onnxruntime as o; print(o.get_available_providers())'").stdout
+    )
+    assert "UNVERIFIED DRAFT" in shell(f"kgrrg generate {REAL_CHEST}").stdout
+
+
+def test_an_encoder_exported_by_optimum_drops_in(tiny_checkpoint, tiny_config, tmp_path):
+    # optimum needs an older transformers. It shadows ours, and torch is borrowed.
+    shell = environment(tmp_path / "venv")
+    (next(tmp_path.glob("venv/lib/*/site-packages")) / "borrowed.pth").write_text(
+        sysconfig.get_path("purelib")
+    )
+    shell("pip install --quiet optimum-onnx")
+    exporting = "optimum-cli export onnx --task feature-extraction --library-name transformers --model"
+    shell(f"{exporting} {tiny_config.knowledge.encoder} {tmp_path / 'optimum'}")
+
+    engines = "required" if importlib.util.find_spec("tensorrt_rtx") else "none"
+    export_bundle(tiny_checkpoint, tmp_path / "bundle", "fp16", True, tmp_path / "optimum", engines)
+    encoder = Bundle(tmp_path / "bundle").manifest.graphs["knowledge_encoder"]
+    assert encoder.outputs["last_hidden_state"].shape == ("batch_size", "sequence_length", 32)
+
+    checkpoint = load_checkpoint(tiny_checkpoint)
+    checkpoint.knowledge.entity_vectors[:] *= 1.1
+    with pytest.raises(PretrainedModelError, match="is not the knowledge encoder"):
+        export_encoder(checkpoint.record.description.retrieval, checkpoint.knowledge, tmp_path / "optimum")
+    (tmp_path / "optimum" / "tokenizer.json").unlink()
+    with pytest.raises(PretrainedModelError, match="not a whole export"):
+        export_encoder(checkpoint.record.description.retrieval, checkpoint.knowledge, tmp_path / "optimum")

@@ -1,0 +1,198 @@
+"""Reading and writing report text. Every sentence here is made up."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kgrrg.trainer.config import Config
+from kgrrg.trainer.data.study import Study
+from kgrrg.trainer.evaluation.language import Protocol, protocol_words
+from kgrrg.trainer.stages.knowledge import Mined
+from kgrrg.trainer.stages.texts import choose_texts
+from kgrrg.trainer.targets.consensus import Consensus
+from kgrrg.trainer.targets.extractors import load_extractor
+from kgrrg.trainer.targets.sentences import asserted_by, clean_sentence, target_sentences, within_length
+from kgrrg.trainer.targets.statements import finding_statements, observation_statements
+from kgrrg_sdk.findings.schema import LABELS, with_implied
+from kgrrg_sdk.text.entities import extract
+from kgrrg_sdk.text.labeller import asserted_findings, sentence_claims
+from kgrrg_sdk.text.lexicon import TERMS
+from kgrrg_sdk.text.sentences import split_sentences, to_prose
+
+
+def mine_graph(studies):
+    return Mined.of(studies, load_extractor(None)).graph()
+
+
+def study(findings, impression="", labels=()):
+    return Study("s", "p", "train", (), (), findings, impression, frozenset(labels), frozenset())
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("The heart is now moderately enlarged.", {"cardiomegaly"}),
+        ("The heart is not really enlarged.", set()),
+        ("Heart normal with enlarged hila.", set()),
+        ("No edema, lobar consolidation or effusion.", set()),
+        ("No pneumothorax, but there is a tiny effusion.", {"effusion"}),
+        ("No change in the lingular atelectasis.", {"atelectasis"}),
+        ("The left effusion has now resolved.", set()),
+        ("Early pneumonia cannot be excluded.", {"pneumonia", "opacity"}),
+        ("Lungs appear free of infiltrates. Trace pericardial effusion.", set()),
+        ("Near total collapse of the right upper lobe.", {"atelectasis"}),
+        ("Venous congestion is within normal limits. Chest wall soft tissue edema.", set()),
+        ("A hazy opacity, whose differential includes edema.", {"opacity"}),
+        ("One calcified nodule. A right PICC.", {"support_devices"}),
+    ],
+)
+def test_labeller(text, expected):
+    assert asserted_findings(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "denied"),
+    [
+        (
+            "Both lungs look clear",
+            {"lung_lesion", "opacity", "consolidation", "pneumonia", "atelectasis", "edema"},
+        ),
+        ("Both lungs otherwise clear", set()),
+        ("Pleural spaces look clear", {"pneumothorax", "effusion", "pleural_other"}),
+        ("Heart and mediastinum look normal", {"cardiomegaly", "enlarged_cardiomediastinum"}),
+        ("No worrying osseous abnormality", {"fracture"}),
+        ("Ribs intact", {"fracture"}),
+    ],
+)
+def test_words_of_normality_deny_findings_without_naming_them(text, denied):
+    assert sentence_claims(split_sentences(text)[0]) == (set(), denied)
+
+
+def test_the_three_relations():
+    assert extract("Patchy opacity at the left base may represent atelectasis.").triplets >= {
+        ("patchy", "modify", "opacity"),
+        ("left", "modify", "base"),
+        ("opacity", "located_at", "base"),
+        ("opacity", "suggestive_of", "possible atelectasis"),
+    }
+
+
+def test_present_absent_and_uncertain_are_different_entities():
+    graph = mine_graph([study(f"{cue} pleural effusions.") for cue in ("Large", "No", "No", "Possible")])
+    assert {"effusion", "no effusion", "possible effusion"} <= set(graph.entities.tolist())
+    assert graph.triplet(0) == ("no effusion", "located_at", "pleural")
+    assert graph.triplet_counts[0] == 2
+    assert (
+        graph.sentence(graph.entities.tolist().index("no effusion"))
+        == "no effusion. no effusion located at pleural."
+    )
+
+
+def test_evidence_opens_with_what_several_neighbours_find_wrong():
+    graph = mine_graph([study("Heart looks normal. Opacity in the lingula. Scarring in the apex.")])
+    entities = np.array([graph.entities.tolist().index(name) for name in ("normal", "opacity", "scarring")])
+    evidence = graph.evidence(entities, np.array([0.9, 0.3, 0.1], np.float32))
+    assert [triplet.source for triplet in evidence] == ["opacity", "normal", "scarring"]
+
+
+def test_a_place_does_not_spread_along_a_list():
+    assert extract("No pleural effusion or edema.").triplets == {("no effusion", "located_at", "pleural")}
+
+
+WORDS = st.sampled_from([" ".join(term) for term in TERMS] + ["no", "may", "of", ",", ".", "but", "1.5"])
+
+
+@given(st.text() | st.lists(WORDS).map(" ".join))
+def test_any_text_gives_triplets_between_its_own_entities(text):
+    knowledge = extract(text)
+    assert {end for source, _, target in knowledge.triplets for end in (source, target)} <= knowledge.entities
+
+
+def test_prose_comes_back_in_sentence_case():
+    text = "The PICC ends in the SVC, near T6. A 1.5 cm left-sided nodule."
+    assert to_prose(split_sentences("1. " + text.upper())) == text
+
+
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        ("Stable severe cardiomegaly.", "severe cardiomegaly"),
+        ("Lingular scarring, unchanged from prior.", "lingular scarring"),
+        ("XXXX lingular atelectasis is again seen.", "lingular atelectasis is seen"),
+        ("The hila are stable.", None),
+        ("Blunting of the left XXXX.", None),
+        ("A 9 mm nodule.", None),
+        ("Two views were obtained.", None),
+    ],
+)
+def test_cleaning_leaves_only_what_pixels_can_support(sentence, expected):
+    assert clean_sentence(split_sentences(sentence)[0]) == (expected and tuple(expected.split()))
+
+
+def test_targets_open_with_findings_and_do_not_contradict_themselves():
+    report = study("Ribs intact. No effusion. Gross cardiomegaly.", "Tiny effusion. Edema.", {"effusion"})
+    assert to_prose(target_sentences(report, clean=True)) == "Gross cardiomegaly. Tiny effusion. Ribs intact."
+    assert to_prose(target_sentences(report, clean=False)) == report.findings_text
+
+
+def test_consensus_wording_is_common_unrepetitive_and_true_to_the_findings():
+    usual = "Heart size looks normal. Both lungs look clear. No effusion on either side. Ribs intact."
+    rare = "Ribs intact. There is no sign of an effusion. No effusion on either side."
+    reports = [usual] * 5 + [rare] * 3 + ["Gross cardiomegaly. Both lungs look clear. Ribs intact."] * 8
+    consensus = Consensus(reports, [split_sentences(report) for report in reports])
+    assert to_prose(consensus.normal_part(frozenset())) == usual
+    assert (
+        to_prose(consensus.normal_part(frozenset({"cardiomegaly"}))) == "Both lungs look clear. Ribs intact."
+    )
+    assert to_prose(consensus.normal_part(frozenset({"cardiomegaly", "edema"}))) == "Ribs intact."
+
+
+@pytest.mark.parametrize("name", LABELS[1:])
+def test_each_finding_has_a_statement_that_asserts_it_alone(name):
+    assert asserted_findings(to_prose(finding_statements(frozenset({name})))) == with_implied({name})
+
+
+def test_statements_keep_the_hearts_grade_and_hyperinflation_but_no_side():
+    report = split_sentences("Mild cardiomegaly. Large left effusion. Both lungs look hyperinflated.")
+    stated = finding_statements(frozenset({"effusion", "cardiomegaly"}), report) + observation_statements(
+        report
+    )
+    assert to_prose(stated) == (
+        "The heart is mildly enlarged. There is a pleural effusion. The lungs are hyperexpanded."
+    )
+    assert not observation_statements(split_sentences("No hyperinflation."))
+
+
+def test_an_opacity_is_not_followed_by_a_denial_of_consolidation():
+    reports = ["No lobar consolidation. Ribs intact."] * 3
+    consensus = Consensus(reports, [split_sentences(report) for report in reports])
+    assert to_prose(consensus.normal_part(frozenset())) == reports[0]
+    assert to_prose(consensus.normal_part(frozenset({"opacity"}))) == "Ribs intact."
+
+
+def test_only_whole_sentences_are_kept_within_the_length():
+    assert within_length([("a", "b"), ("c", "d", "e"), ("f",)], max_tokens=6) == [("a", "b"), ("f",)]
+
+
+def test_the_scoring_protocol():
+    assert (
+        " ".join(protocol_words("1. T-spine, intact.. 2. No (new) mass")) == "t-spine intact . no new mass ."
+    )
+    protocol = Protocol(["ribs are intact today."] * 3 + ["rare."] * 2)
+    assert protocol.score(["Ribs are intact today."], ["ribs, are intact today"])[
+        "bleu_4"
+    ].value == pytest.approx(1)
+    # The reference's rare word becomes <unk>, so 4 of the 5 words match.
+    scores = protocol.score(["Ribs are intact rare."], ["Ribs are intact rare."])
+    assert scores["bleu_1"].value == pytest.approx(0.8)
+
+
+def test_a_small_set_still_teaches_the_decoder_to_state_every_finding():
+    studies = [study("The lungs are clear. No pleural effusion.")] * 5
+    stated = Counter(
+        name for _, text in choose_texts(studies, [], None, Config()).training for name in asserted_by(text)
+    )
+    assert min(stated[name] for name in LABELS[1:]) > 100

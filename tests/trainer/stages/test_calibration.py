@@ -1,0 +1,107 @@
+"""Calibration and cross-validation, on made-up logits whose true probabilities are known."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit
+
+from kgrrg.trainer.data.study import Study
+from kgrrg.trainer.stages.calibration import calibrate, with_out_of_fold
+from kgrrg.trainer.stages.features import Features
+from kgrrg.trainer.stages.folds import assign_folds
+from kgrrg_sdk.findings.calls import decide, study_probabilities
+from kgrrg_sdk.findings.schema import LABELS
+
+
+def study(number, labels=(), patient=None):
+    return Study(
+        str(number),
+        patient or str(number),
+        "val",
+        (Path(str(number)),),
+        (),
+        "",
+        "",
+        frozenset(labels),
+        frozenset(),
+    )
+
+
+def features_of(studies, logits):
+    return Features(None, torch.tensor(logits).float(), {s.views[0]: row for row, s in enumerate(studies)})
+
+
+@pytest.fixture(scope="module")
+def world():
+    """True logits, and studies drawn from them."""
+    random = np.random.default_rng(0)
+    logits = np.full((600, len(LABELS)), -9.0)
+    shapes = {"cardiomegaly": (-2, 2), "effusion": (-6.5, 2.5), "fracture": (-2, 0.01)}
+    for name, (mean, spread) in shapes.items():
+        logits[:, LABELS.index(name)] = random.normal(mean, spread, 600)
+    truth = random.random(logits.shape) < expit(logits)
+    return logits, [study(row, np.array(LABELS)[flags]) for row, flags in enumerate(truth)]
+
+
+@pytest.fixture(scope="module")
+def head(world):
+    logits, studies = world
+    return calibrate(studies, features_of(studies, 2 * logits + 1))
+
+
+def test_overconfident_logits_are_put_right(world, head):
+    logits, _ = world
+    found = np.array([study_probabilities(head, 2 * row[None] + 1) for row in logits])
+    assert np.abs(found - expit(logits))[:, 1:].max() < 0.06
+
+
+def test_a_finding_is_assessed_only_with_enough_positives_and_skill(head):
+    heart, effusion, fracture = (
+        head.labels[LABELS.index(name)] for name in ("cardiomegaly", "effusion", "fracture")
+    )
+    assert heart.assessed
+    assert (effusion.assessed, effusion.positives < 30, effusion.auroc_interval[0] > 0.65) == (
+        False,
+        True,
+        True,
+    )
+    assert (fracture.assessed, fracture.positives >= 30) == (False, True)
+
+
+def test_the_sensitive_point_finds_most_of_an_assessed_finding(world, head):
+    logits, studies = world
+    positives = [row for row, s in zip(logits, studies, strict=True) if "cardiomegaly" in s.labels]
+    found = [
+        decide(head, study_probabilities(head, 2 * row[None] + 1), "sensitive")[2].present
+        for row in positives
+    ]
+    assert np.mean(found) == pytest.approx(0.85, abs=0.02)
+    assert all(label.sensitive_threshold == label.threshold for label in head.labels if not label.assessed)
+
+
+def test_out_of_fold_logits_take_the_final_encoders_scale(world):
+    logits, studies = world
+    out_of_fold = {
+        s.views[0]: torch.tensor(row).float() for s, row in zip(studies[:300], logits, strict=False)
+    }
+    mixed = with_out_of_fold(features_of(studies, 2 * logits), out_of_fold, studies[:300], studies[300:])
+    rescaled = mixed.logits_of([s.views[0] for s in studies[:300]])[:, 2].numpy()
+    assert np.polyfit(logits[:300, 2], rescaled, 1)[0] == pytest.approx(2, abs=0.4)
+
+
+def test_folds_keep_a_patient_together_and_share_out_rare_labels():
+    studies = [study(n, ["edema"] * (n % 20 < 2), patient=f"p{n // 2}") for n in range(80)]
+    folds = assign_folds(studies, 4)
+    assert folds[::2] == folds[1::2]
+    assert sorted(fold for fold, s in zip(folds, studies, strict=True) if s.labels) == [
+        0,
+        0,
+        1,
+        1,
+        2,
+        2,
+        3,
+        3,
+    ]

@@ -1,0 +1,1 @@
+"""The resumable training loop, its workspace and its hardware."""

@@ -1,0 +1,62 @@
+"""From an image encoder to calibrated findings: train it, round it, run it and fit its thresholds."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kgrrg.trainer.checkpoint import round_as_stored
+from kgrrg.trainer.data.study import DataSet
+from kgrrg.trainer.engine.workspace import Slot, Tensors
+from kgrrg.trainer.model.vision import VisionEncoder
+from kgrrg.trainer.stages.calibration import calibrate, with_out_of_fold
+from kgrrg.trainer.stages.features import Features, extract_features
+from kgrrg.trainer.stages.folds import predict_out_of_fold, soften
+from kgrrg.trainer.stages.rounding import activation_ranges, round_middle_stages, sample_images
+from kgrrg.trainer.stages.vision import VisionTrainer, image_targets
+from kgrrg_sdk.arrays import Floats
+from kgrrg_sdk.description import FindingHead
+from kgrrg_sdk.findings.calls import study_probabilities
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """The encoder as it will be stored, and what it makes of each study."""
+
+    vision: VisionEncoder
+    activation_ranges: dict[str, tuple[float, float]]
+    features: Features
+    head: FindingHead
+    slot: Slot
+
+    def probabilities(self, views: Sequence[Path]) -> Floats:
+        """Of each finding."""
+        return study_probabilities(self.head, self.features.logits_of(views).numpy())
+
+
+def learn_findings(trainer: VisionTrainer, data: DataSet, stage: str, kept: Sequence[str] = ()) -> Classifier:
+    """The stages named in `kept` are already on the int8 grid, and must not move."""
+    config, images, workspace = trainer.config, trainer.images, trainer.workspace
+    training, validation = data.with_frontals("train", "extra"), data.with_frontals("val")
+    targets = image_targets(data.training, config.vision_training.least_code_count)
+    out_of_fold = predict_out_of_fold(trainer, data.training, targets)
+    targets = soften(targets, out_of_fold, config.cross_validation.teacher_share)
+    learner, trained = trainer.train(data.training, targets, stage, config.vision_training.epochs)
+    vision, sample = learner.encoder, sample_images(training, images)
+
+    def rounded() -> Tensors:
+        unmoved = {name: copy.deepcopy(vision.get_submodule(name)) for name in kept}
+        round_middle_stages(vision, sample)
+        for name, module in unmoved.items():
+            vision.set_submodule(name, module)
+        round_as_stored(vision)
+        return vision.state_dict()
+
+    vision.load_state_dict(workspace.slot("rounded", trained).cached(rounded))
+    views = ((study.split, images.rows(study.views)) for study in training + validation)
+    slot = workspace.slot("features", trained, views)
+    features = extract_features(vision, training + validation, images, config.seed, slot)
+    if out_of_fold:
+        features = with_out_of_fold(features, out_of_fold, training, validation)
+    head = calibrate(validation + training if out_of_fold else validation, features)
+    return Classifier(vision, activation_ranges(vision, sample), features, head, slot)
