@@ -9,8 +9,8 @@ import onnx
 import pytest
 import torch
 from onnx import TensorProto
-from test_cli import run
 
+from commands import run
 from kgrrg.export.bundle import export_bundle
 from kgrrg.export.errors import ParityError
 from kgrrg.export.fp16 import to_half, with_rounding

@@ -14,8 +14,7 @@ import pytest
 
 pytest.importorskip("tensorrt_rtx", reason="TensorRT for RTX has no wheel for this platform")
 
-from test_cli import run
-
+from commands import run
 from gpu_double import CudaSession, Driver, TensorRt, Violation, libraries
 from gpu_double.driver import OUT_OF_MEMORY
 from kgrrg_sdk import DeviceError, DeviceMemoryError, Reporter, find_studies

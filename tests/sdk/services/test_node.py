@@ -18,7 +18,8 @@ from pydicom import uid
 from commands import run, succeed
 from dicom_files import CODECS, make_dataset, twelve_bit
 from kgrrg_sdk import ServiceError
-from kgrrg_sdk.services import Node, NodeSettings, Peer, Tls, receiver, spooled_studies
+from kgrrg_sdk.services import Node, NodeSettings, Peer, Tls, spooled_studies
+from kgrrg_sdk.services.dicom import receiver
 from machine import program
 from peers import Pacs, send, wait_for
 
