@@ -3,8 +3,6 @@
 import hashlib
 import io
 import json
-import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from kgrrg_sdk.bundle.atomic import replacing
 from kgrrg_sdk.errors import KgrrgError
 
 Content = TypeVar("Content")
@@ -72,20 +71,13 @@ class FolderFormat:
         """Yield a new folder to fill and `seal`. It takes the place of `folder` if the block succeeds."""
         self.check_writable(folder)
         folder = folder.resolve()
-        partial = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
         try:
-            partial.mkdir(parents=True)
-            yield partial
-            if folder.exists():
-                folder.rename(partial.with_suffix(".old"))
-            partial.rename(folder)
-            shutil.rmtree(partial.with_suffix(".old"), ignore_errors=True)
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(folder) as partial:
+                partial.mkdir()
+                yield partial
         except OSError as error:
             raise self.error(f"cannot write the {self.kind} {folder}: {error.strerror or error}") from error
-        finally:
-            if not folder.exists() and partial.with_suffix(".old").exists():
-                partial.with_suffix(".old").rename(folder)
-            shutil.rmtree(partial, ignore_errors=True)
 
     def seal(self, folder: Path, content: object) -> None:
         """Write the manifest for the files now in `folder`."""

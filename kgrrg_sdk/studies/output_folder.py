@@ -3,10 +3,10 @@
 import hashlib
 import os
 import re
-import uuid
 from collections import defaultdict
 from pathlib import Path
 
+from kgrrg_sdk.bundle.atomic import replacing
 from kgrrg_sdk.errors import KgrrgError
 from kgrrg_sdk.formats.registry import Format
 from kgrrg_sdk.report import Outcome
@@ -45,10 +45,9 @@ class OutputFolder:
         failed = outcome.status != "ok"
         sources = outcome.sources
         name = f"{_first_stem(sources)}{self._failed}" if failed else self._draft_name(sources)
-        partial = self.folder / f".{uuid.uuid4().hex}.partial"
         try:
-            partial.write_bytes(content if isinstance(content, bytes) else f"{content}\n".encode())
-            partial.replace(self.folder / name)
+            with replacing(self.folder / name) as partial:
+                partial.write_bytes(content if isinstance(content, bytes) else f"{content}\n".encode())
             for earlier in {old for path in sources for old in self._earlier.pop(_stem(path), ())} - {name}:
                 path = self.folder / earlier
                 # The refusal may be a passing fault, so a draft is set aside and not lost.
@@ -56,7 +55,6 @@ class OutputFolder:
                     path.replace(self.folder / f"{earlier}.outdated")
                 path.unlink(missing_ok=True)
         except OSError as error:
-            partial.unlink(missing_ok=True)
             raise KgrrgError(f"cannot write {self.folder / name}: {error.strerror}") from error
 
     def _draft_name(self, sources: tuple[str, ...]) -> str:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from kgrrg.trainer.engine.hardware import accelerator
 from kgrrg.trainer.errors import CheckpointError
+from kgrrg_sdk.bundle.atomic import replacing
 
 Tensors = dict[str, Tensor]
 
@@ -42,9 +43,8 @@ class Slot:
 
     def save(self, tensors: Tensors) -> None:
         """Replace the contents in one step, so that a kill never leaves half a file."""
-        partial = self.path.with_suffix(".partial")
-        save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, partial)
-        partial.replace(self.path)
+        with replacing(self.path, sole_writer=True) as partial:
+            save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, partial)
 
     def cached(self, compute: Callable[[], Tensors]) -> Tensors:
         """The saved tensors, computing and saving them first if need be."""
@@ -55,15 +55,14 @@ class Slot:
 
     def cached_rows(self, count: int, batches: Iterable[Tensors]) -> dict[str, DiskRows]:
         """The same for tensors of `count` rows, which come in lazy `batches` and are never in memory whole."""
-        folder, partial = self.path.with_suffix(""), self.path.with_suffix(".rows")
+        folder = self.path.with_suffix("")
         with accelerator().main_process_first():
             if not folder.exists():
-                shutil.rmtree(partial, ignore_errors=True)
-                partial.mkdir()
-                for batch in batches:
-                    for name, rows in batch.items():
-                        _append(partial / f"{name}.npy", rows, count)
-                partial.rename(folder)
+                with replacing(folder, sole_writer=True) as partial:
+                    partial.mkdir()
+                    for batch in batches:
+                        for name, rows in batch.items():
+                            _append(partial / f"{name}.npy", rows, count)
         return {path.stem: DiskRows(path) for path in folder.iterdir()}
 
 

@@ -18,6 +18,7 @@ from kgrrg_sdk.backends.gpu.axes import axis_ranges
 from kgrrg_sdk.backends.gpu.driver import Gpu, device_error, find_gpu
 from kgrrg_sdk.backends.gpu.library import RTX, load_tensorrt
 from kgrrg_sdk.bundle import Bundle
+from kgrrg_sdk.bundle.atomic import replacing
 from kgrrg_sdk.errors import DeviceError
 
 logger = logging.getLogger(__name__)
@@ -83,8 +84,8 @@ class EngineStore:
         logger.info("building %s", target.name)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder, prefix=".building-") as work:
-                source, built = Path(work, "graph.onnx"), Path(work, "engine")
+            with replacing(target) as built, tempfile.TemporaryDirectory(prefix="kgrrg-") as work:
+                source = Path(work, "graph.onnx")
                 source.write_bytes(bundle.graph(graph))
                 job = Job(
                     str(source),
@@ -99,7 +100,6 @@ class EngineStore:
                 if result.returncode:
                     told = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
                     raise device_error(f"{graph}.onnx: {told or f'the builder died ({result.returncode})'}")
-                built.replace(target)
         except OSError as error:
             raise DeviceError(f"cannot write an engine to {folder}: {error.strerror}") from error
         return target
