@@ -65,7 +65,7 @@ def main() -> None:
     torch.set_num_threads(1)
     for study in load_iu(options.data).split("test")[: options.studies]:
         seen = ours.backend.encode(
-            np.stack([prepare(read_image(p), bundle.model.image_size) for p in study.views])
+            np.stack([prepare(read_image(p), bundle.model.image_size).pixels for p in study.views])
         )
         probabilities = study_probabilities(head, seen.logits)
         given, _ = drafter.retrieve(seen.tokens, probabilities, decide(head, probabilities))

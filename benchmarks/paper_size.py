@@ -36,7 +36,7 @@ def save_paper_size(folder: Path, studies: Sequence[Sequence[Path]]) -> None:
     model.fusion.general.entities.normal_()
     round_as_stored(model)
     pixels = torch.from_numpy(
-        np.array([[prepare(read_image(path), size) for path in views] for views in studies])
+        np.array([[prepare(read_image(path), size).pixels for path in views] for views in studies])
     )
     model.prototypes = F.normalize(model.vision(pixels).embedding.transpose(0, 1), dim=-1)
     description = replace(

@@ -26,7 +26,7 @@ def displayed_by_pydicom(path: Path) -> Pixels:
 def main() -> None:
     options, result, reporter = arguments(__doc__).parse_args(), {}, Reporter(device="cpu")
     contenders = {
-        "kgrrg": lambda path: prepare(read_image(path), SIZE),
+        "kgrrg": lambda path: prepare(read_image(path), SIZE).pixels,
         "pydicom": lambda path: Image.fromarray(displayed_by_pydicom(path)).resize(
             (SIZE, SIZE), Image.Resampling.BILINEAR
         ),

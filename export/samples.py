@@ -107,4 +107,4 @@ def _chest_like(size: int, random: np.random.Generator) -> Pixels:
     heart = np.exp(-(((x - 0.12) / 0.3) ** 2 + ((y - 0.3) / 0.25) ** 2))
     ribs = 0.06 * np.sin(38 * (y - 0.5 * x**2))
     image = 1 - 0.5 * x**4 + 0.2 * y - lungs * (0.7 + ribs) * (1 - heart) + random.normal(0, 0.008, x.shape)
-    return prepare(image.astype(np.float32), size)
+    return prepare(image.astype(np.float32), size).pixels

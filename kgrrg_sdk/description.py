@@ -1,7 +1,10 @@
 """What a model says about itself. The trainer writes it, and checkpoints and bundles carry it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Literal
+
+from kgrrg_sdk.findings.schema import Definition, Schema
 
 #: `balanced` has the best F1. `sensitive` misses fewer of the assessed findings, with more false alarms.
 OperatingPoint = Literal["balanced", "sensitive"]
@@ -16,10 +19,9 @@ class Scaling:
 
 
 @dataclass(frozen=True)
-class Label:
-    """One output of the finding head, with its figures on studies that it did not learn from."""
+class Label(Definition):
+    """One output of the finding head: its definition, its thresholds, and its figures on held-out studies."""
 
-    name: str
     one_view: Scaling
     two_views: Scaling
     threshold: float | None  # None for `no_finding`, which is present when no pathology is
@@ -30,6 +32,11 @@ class Label:
     auroc_interval: tuple[float, float] | None
     sensitivity: float | None  # at `threshold`
 
+    @property
+    def definition(self) -> Definition:
+        """What the finding is, without what training measured."""
+        return Definition(**{item.name: getattr(self, item.name) for item in fields(Definition)})
+
 
 @dataclass(frozen=True)
 class FindingHead:
@@ -37,6 +44,11 @@ class FindingHead:
 
     labels: tuple[Label, ...]
     lateral_weight: float
+
+    @cached_property
+    def schema(self) -> Schema:
+        """The labels' definitions."""
+        return Schema(tuple(label.definition for label in self.labels))
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,9 @@ class Drafter:
 
         present = frozenset(finding.name for finding in findings if finding.present) - {NO_FINDING}
         sentences = best.draft.sentences
-        denied = frozenset().union(*(sentence_claims(sentence).denied for sentence in sentences))
+        denied = frozenset().union(
+            *(sentence_claims(sentence, self._model.findings.schema).denied for sentence in sentences)
+        )
         warnings = []
         if not best.finished:
             warnings.append("the draft reached its length limit, and may be incomplete")
@@ -105,7 +107,7 @@ class Drafter:
         return Drafted(tuple(map(self._marked, sentences)), findings, evidence, tuple(warnings))
 
     def _marked(self, words: tuple[str, ...]) -> Sentence:
-        subjects = sentence_claims(words).subjects
+        subjects = sentence_claims(words, self._model.findings.schema).subjects
         labels = self._model.findings.labels
         doubtful = tuple(label.name for label in labels if label.name in subjects and not label.assessed)
         return Sentence(to_prose([words]), doubtful if subjects else ("other",))

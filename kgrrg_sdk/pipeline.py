@@ -54,6 +54,7 @@ class Pipeline:
             licence=self._bundle.model.licence,
             device=self._backend.device,
             timings_ms=stopwatch.milliseconds(),
+            schema=self._bundle.model.findings.schema,
         )
 
 

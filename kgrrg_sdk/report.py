@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kgrrg_sdk.description import OperatingPoint
-from kgrrg_sdk.findings.schema import NO_FINDING
+from kgrrg_sdk.findings.schema import NO_FINDING, STANDARD, Schema
 from kgrrg_sdk.text.entities import Triplet
 
 Status = Literal["ok", "refused", "error", "skipped"]
@@ -90,6 +90,8 @@ class Report:
     licence: str
     device: str
     timings_ms: Mapping[str, float] = field(compare=False)
+    #: The words and codes of each finding.
+    schema: Schema = field(default=STANDARD, repr=False, compare=False)
 
     @property
     def not_assessed(self) -> tuple[str, ...]:

@@ -12,11 +12,18 @@ from kgrrg.trainer.config import Config
 from kgrrg.trainer.errors import CheckpointError
 from kgrrg.trainer.model.network import ReportModel, Sizes
 from kgrrg_sdk.bundle import DEFAULT_MODEL, KNOWLEDGE_FILE
+from kgrrg_sdk.bundle.migration import upgrade_description
 from kgrrg_sdk.bundle.storage import FolderFormat
 from kgrrg_sdk.description import ModelDescription
 from kgrrg_sdk.knowledge.base import KnowledgeBase
 
-CHECKPOINT = FolderFormat("checkpoint", "checkpoint.json", version=1, error=CheckpointError)
+CHECKPOINT = FolderFormat(
+    "checkpoint",
+    "checkpoint.json",
+    version=2,
+    error=CheckpointError,
+    upgrade=lambda content, version: upgrade_description(content["description"], version),
+)
 DEFAULT_CHECKPOINT = DEFAULT_MODEL / "checkpoint"
 
 _WEIGHTS_FILE = "weights.safetensors"

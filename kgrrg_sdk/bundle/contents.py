@@ -16,13 +16,20 @@ from kgrrg_sdk.bundle.manifest import (
     Manifest,
     Precision,
 )
+from kgrrg_sdk.bundle.migration import upgrade_description
 from kgrrg_sdk.bundle.storage import FolderFormat
 from kgrrg_sdk.decoding.speculation import NgramTable
 from kgrrg_sdk.errors import BundleError
 from kgrrg_sdk.imaging.preprocess import METHOD
 from kgrrg_sdk.knowledge.base import KnowledgeBase
 
-BUNDLE = FolderFormat("bundle", "manifest.json", version=1, error=BundleError)
+BUNDLE = FolderFormat(
+    "bundle",
+    "manifest.json",
+    version=2,
+    error=BundleError,
+    upgrade=lambda content, version: upgrade_description(content["model"], version),
+)
 DEFAULT_MODEL = Path(__file__).parents[1] / "default_model"
 DEFAULT_BUNDLE = DEFAULT_MODEL / "bundle"
 

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +27,7 @@ class FolderFormat:
     manifest: str
     version: int
     error: type[KgrrgError]
+    upgrade: Callable[[Any, int], None]  # changes the content of a given version, in place, to today's
 
     def open(self, folder: Path) -> "StoredFolder":
         """Read and check the manifest."""
@@ -49,7 +50,11 @@ class FolderFormat:
             )
         if manifest.pop("hash", None) != (digest := _manifest_hash(manifest)):
             raise self.damaged(folder, f"{self.manifest} does not match its hash")
-        return StoredFolder(self, folder, digest, manifest["files"], manifest["content"])
+        try:
+            self.upgrade(manifest["content"], version)
+        except (KeyError, TypeError):
+            raise self.damaged(folder, f"{self.manifest} is not of format version {version}") from None
+        return StoredFolder(self, folder, version, digest, manifest["files"], manifest["content"])
 
     def damaged(self, folder: Path, fault: str) -> KgrrgError:
         """The error for a folder that is not as it was written."""
@@ -98,6 +103,7 @@ class StoredFolder:
 
     format: FolderFormat
     path: Path
+    version: int  # as stored
     hash: str
     files: dict[str, str]
     raw_content: Any

@@ -30,7 +30,7 @@ class ReportDecoder:
             label.name for label, flag in zip(model.findings.labels, flags, strict=True) if flag
         )
         kept = present - {NO_FINDING} if model.decoding.keep_findings else None
-        rules = Rules(model.vocabulary, model.decoding.min_tokens, kept)
+        rules = Rules(model.vocabulary, model.decoding.min_tokens, kept, model.findings.schema)
         if not self._guesses:
             return search(PrefixCache(session, model.max_tokens), rules, beam, model.max_tokens)
         tree = PrefixCache(session, model.max_tokens, partial(self._guesses.guess, as_bits(flags)))

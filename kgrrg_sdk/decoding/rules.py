@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kgrrg_sdk.findings.schema import STANDARD, Schema
 from kgrrg_sdk.text.labeller import sentence_claims
 from kgrrg_sdk.text.vocabulary import END, STOP
 
@@ -30,6 +31,7 @@ class Rules:
     vocabulary: Sequence[str]
     min_tokens: int = 0
     present: frozenset[str] | None = None
+    schema: Schema = STANDARD
 
     def extend(self, draft: Draft, token: int) -> Draft | None:
         """`draft` with `token` added, or None if that breaks a rule."""
@@ -40,7 +42,7 @@ class Rules:
             return Draft(sentences, (*words, self.vocabulary[token]), asserted, length + 1)
         if not words or words in sentences:
             return None
-        claims = sentence_claims(words)
+        claims = sentence_claims(words, self.schema)
         if self.present is not None and (claims.asserted - self.present or claims.denied & self.present):
             return None
         return Draft((*sentences, words), (), asserted | claims.asserted, length + 1)

@@ -78,8 +78,8 @@ class NgramTable:
 
 
 def as_bits(flags: Iterable[int]) -> int:
-    """One number for a set of findings."""
-    return sum(int(flag) << place for place, flag in enumerate(flags))
+    """One 31-bit number for a set of findings. Past 30 findings two sets may share one, which costs only speed."""
+    return sum(int(flag) << place for place, flag in enumerate(flags)) % (2**31 - 1)
 
 
 def _keys(findings: int, prefix: Prefix) -> tuple[Key, Key, Key]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.description import FindingHead, OperatingPoint
-from kgrrg_sdk.findings.schema import NO_FINDING, is_normal, with_implied
+from kgrrg_sdk.findings.schema import NO_FINDING
 from kgrrg_sdk.report import Finding, HeatMap
 
 
@@ -39,8 +39,10 @@ def decide(
         (label, round(p, 4), label.sensitive_threshold if operating_point == "sensitive" else label.threshold)
         for label, p in zip(head.labels, probabilities.tolist(), strict=True)
     ]
-    present = with_implied({label.name for label, p, threshold in scored if threshold and p >= threshold})
-    if is_normal(present):
+    present = head.schema.with_parents(
+        {label.name for label, p, threshold in scored if threshold and p >= threshold}
+    )
+    if head.schema.is_normal(present):
         present |= {NO_FINDING}
     return tuple(
         Finding(label.name, probability, label.name in present, label.assessed, threshold)

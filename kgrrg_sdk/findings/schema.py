@@ -1,36 +1,126 @@
-"""The findings that a model predicts."""
+"""The schema: the findings that a model knows, as data that its checkpoint and manifest carry."""
 
-LABELS = (
-    "no_finding",
-    "enlarged_cardiomediastinum",
-    "cardiomegaly",
-    "lung_lesion",
-    "opacity",
-    "edema",
-    "consolidation",
-    "pneumonia",
-    "atelectasis",
-    "pneumothorax",
-    "effusion",
-    "pleural_other",
-    "fracture",
-    "support_devices",
-)
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import msgspec
+
+#: The one label that is no finding. It holds when no pathology does.
 NO_FINDING = "no_finding"
-#: The findings that the Indiana collection has enough of to score a model on.
-MAIN_FINDINGS = ("cardiomegaly", "opacity", "atelectasis", "effusion", "edema")
 
 
-def with_implied(findings: set[str]) -> frozenset[str]:
-    """Add `opacity`, which includes consolidation and pneumonia."""
-    return frozenset(findings | {"opacity"} if findings & {"consolidation", "pneumonia"} else findings)
+@dataclass(frozen=True)
+class Concept:
+    """A coded concept. `scheme` is DICOM's designator."""
+
+    value: str
+    scheme: str
+    meaning: str
 
 
-def is_normal(findings: frozenset[str]) -> bool:
-    """Whether `no_finding` holds. As in CheXpert, a device alone is no pathology."""
-    return findings <= {"support_devices"}
+@dataclass(frozen=True)
+class Definition:
+    """One finding: what it is called, how reports speak of it, and how it is coded."""
+
+    name: str
+    _: KW_ONLY
+    words: str = ""  # what a person is shown
+    statement: str = ""  # the plain sentence that asserts it, in the decoder's tokens
+    phrases: tuple[str, ...] = ()  # plain words that mention it
+    patterns: tuple[str, ...] = ()  # regular expressions that do, over lower-case tokens
+    normal_patterns: tuple[
+        str, ...
+    ] = ()  # those that deny it without naming it, as "the lungs are clear" does
+    codes: tuple[Concept, ...] = ()  # the preferred one first
+    parents: tuple[str, ...] = ()  # the findings that include it
+    pathology: bool = True  # as in CheXpert, a device alone leaves a study normal
+    main: bool = False  # common enough to place thresholds on, and to count in the headline F1
 
 
-def label_row(findings: frozenset[str]) -> list[bool]:
-    """One flag for each of `LABELS`."""
-    return [is_normal(findings) if name == NO_FINDING else name in findings for name in LABELS]
+@dataclass(frozen=True)
+class Schema:
+    """A model's findings, in the order of its outputs."""
+
+    definitions: tuple[Definition, ...]
+
+    def __post_init__(self) -> None:
+        if len(self._by_name) < len(self.definitions):
+            raise ValueError("two findings have one name")
+        for definition in self.definitions:
+            if unknown := set(definition.parents) - (self._by_name.keys() - {NO_FINDING}):
+                raise ValueError(f"the parent {min(unknown)} of {definition.name} is no finding")
+
+    @classmethod
+    def from_toml(cls, text: str, base: "Schema | None" = None) -> "Schema":
+        """The findings of `base`, and then one for each table of `text`. Raises `ValueError`."""
+        tables = tomllib.loads(text)
+        terms = tables.pop("terms", {})
+        return (base or cls(())).extended(_definition(name, keys, terms) for name, keys in tables.items())
+
+    def extended(self, more: Iterable[Definition]) -> "Schema":
+        """These findings and then `more`. One with a name that is taken keeps that place."""
+        return Schema(tuple((self._by_name | {definition.name: definition for definition in more}).values()))
+
+    def __hash__(self) -> int:
+        return hash(self.names)
+
+    def __len__(self) -> int:
+        return len(self.definitions)
+
+    def __iter__(self) -> Iterator[Definition]:
+        return iter(self.definitions)
+
+    def __getitem__(self, name: str) -> Definition:
+        return self._by_name[name]
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Every label, `no_finding` too."""
+        return tuple(self._by_name)
+
+    @property
+    def main_names(self) -> tuple[str, ...]:
+        """The findings that are `main`."""
+        return tuple(definition.name for definition in self if definition.main)
+
+    def with_parents(self, findings: Set[str]) -> frozenset[str]:
+        """`findings`, and all that are present when those are."""
+        parents = {parent for name in findings for parent in self[name].parents}
+        return frozenset(findings) if parents <= findings else self.with_parents(parents | findings)
+
+    def with_children(self, findings: Set[str]) -> frozenset[str]:
+        """`findings`, and all that are absent when those are."""
+        children = {child.name for child in self if not findings.isdisjoint(child.parents)}
+        return frozenset(findings) if children <= findings else self.with_children(children | findings)
+
+    def is_normal(self, findings: Set[str]) -> bool:
+        """Whether `no_finding` holds beside `findings`."""
+        return not any(self[name].pathology for name in findings)
+
+    def flags(self, findings: Set[str]) -> list[bool]:
+        """For each label, whether it holds when just `findings` are present."""
+        return [self.is_normal(findings) if name == NO_FINDING else name in findings for name in self.names]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Definition]:
+        return {definition.name: definition for definition in self.definitions}
+
+
+def _definition(name: str, keys: Mapping[str, Any], terms: Mapping[str, str]) -> Definition:
+    given = {"words": name.replace("_", " "), **keys, "name": name}
+    for key in given.keys() & {"patterns", "normal_patterns"}:
+        given[key] = [Template(pattern).safe_substitute(terms) for pattern in given[key]]
+    return msgspec.convert(given, Definition)
+
+
+#: The paper's 14 labels. Training starts from them; a trained model's own are in its description.
+STANDARD = Schema.from_toml(Path(__file__).with_name("standard.toml").read_text("utf-8"))
+
+# For the trainer alone, until it reads each data set's schema.
+LABELS, MAIN_FINDINGS = STANDARD.names, ("cardiomegaly", "opacity", "atelectasis", "effusion", "edema")
+with_implied, label_row = STANDARD.with_parents, STANDARD.flags

@@ -12,6 +12,7 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from kgrrg_sdk.errors import InputError, StudyError
+from kgrrg_sdk.findings.schema import Concept, Definition
 from kgrrg_sdk.formats.codes import CERTAINTY, CHEST_X_RAY, NOT_DETECTED, concept_of
 from kgrrg_sdk.formats.notices import NOTICE, marked_text, printable, shown_findings, travelling_notices
 from kgrrg_sdk.formats.originals import Identity, Images, identity_in, originals_of
@@ -131,7 +132,7 @@ def _content(report: Report, evidence: Sequence[Dataset]) -> sr.ContentItem:
     return _with(
         sr.ContainerContentItem(codes.LN.DiagnosticImagingReport, False, template_id="2000"),
         sr.CodeContentItem(
-            codes.DCM.ProcedureReported, Code(*CHEST_X_RAY), sr.RelationshipTypeValues.HAS_CONCEPT_MOD
+            codes.DCM.ProcedureReported, _code(CHEST_X_RAY), sr.RelationshipTypeValues.HAS_CONCEPT_MOD
         ),
         *sr.LanguageOfContentItemAndDescendants(sr.CodedConcept("en", "RFC5646", "English")),
         *sr.ObserverContext(codes.DCM.Device, observer),
@@ -141,7 +142,11 @@ def _content(report: Report, evidence: Sequence[Dataset]) -> sr.ContentItem:
             _with(
                 sr.TextContentItem(codes.DCM.Finding, marked_text(report), _CONTAINS), *_references(evidence)
             ),
-            *(_coded(finding) for finding in shown_findings(report) if finding.assessed),
+            *(
+                _coded(finding, report.schema[finding.name])
+                for finding in shown_findings(report)
+                if finding.assessed
+            ),
             *(
                 sr.TextContentItem(codes.DCM.Comment, notice, _CONTAINS)
                 for notice in travelling_notices(report)
@@ -150,15 +155,19 @@ def _content(report: Report, evidence: Sequence[Dataset]) -> sr.ContentItem:
     )
 
 
-def _coded(finding: Finding) -> sr.ContentItem:
+def _coded(finding: Finding, definition: Definition) -> sr.ContentItem:
     """Only what is present is a "Finding", so that a reader which collects those cannot miss a negation."""
-    concept = Code(*concept_of(finding.name))
-    name, value = (codes.DCM.Finding, concept) if finding.present else (concept, Code(*NOT_DETECTED))
+    concept = _code(concept_of(definition))
+    name, value = (codes.DCM.Finding, concept) if finding.present else (concept, _code(NOT_DETECTED))
     percent = round(100 * finding.probability, 2)
     return _with(
         sr.CodeContentItem(name, value, _CONTAINS),
-        sr.NumContentItem(Code(*CERTAINTY), percent, codes.UCUM.Percent, relationship_type=_INFERRED_FROM),
+        sr.NumContentItem(_code(CERTAINTY), percent, codes.UCUM.Percent, relationship_type=_INFERRED_FROM),
     )
+
+
+def _code(concept: Concept) -> Code:
+    return Code(concept.value, concept.scheme, _long_string(concept.meaning))
 
 
 def _references(evidence: Sequence[Dataset]) -> Iterator[sr.ContentItem]:

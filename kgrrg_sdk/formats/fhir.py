@@ -1,19 +1,21 @@
 """A draft as one FHIR R4 `DiagnosticReport`, with its observations and its model contained in it."""
 
 import base64
+import hashlib
 import html
 import json
+import re
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import quote
 
-from kgrrg_sdk.findings.schema import NO_FINDING
+from kgrrg_sdk.findings.schema import NO_FINDING, Concept
 from kgrrg_sdk.formats.codes import (
     CERTAINTY,
     CHEST_X_RAY,
     NOT_DETECTED,
     OWN_SCHEME,
     PRESENT,
-    Concept,
     concept_of,
 )
 from kgrrg_sdk.formats.notices import NOTICE, marked_text, printable, travelling_notices
@@ -48,7 +50,10 @@ def to_fhir(report: Report, images: Images = None) -> str:
     order = {"type": _coded(Concept("ACSN", "identifiers", "Accession ID")), "value": who.accession}
     study = {"system": "urn:dicom:uid", "value": f"urn:oid:{report.study_uid}"}
     findings = [finding for finding in report.findings if finding.name != NO_FINDING]
-    observations = [_observation(finding) | {"subject": subject} for finding in findings]
+    concepts = {finding.name: concept_of(report.schema[finding.name]) for finding in findings}
+    observations = [
+        _observation(finding, concepts[finding.name]) | {"subject": subject} for finding in findings
+    ]
     paragraphs = [NOTICE, marked_text(report), *travelling_notices(report)]
     text, page = "\n\n".join(paragraphs), "".join(f"<p>{html.escape(part)}</p>" for part in paragraphs)
     resource = {
@@ -65,7 +70,7 @@ def to_fhir(report: Report, images: Images = None) -> str:
         "result": [{"reference": f"#{observation['id']}"} for observation in observations],
         "imagingStudy": report.study_uid and [{"type": "ImagingStudy", "identifier": study}],
         "conclusion": text,
-        "conclusionCode": [_coded(concept_of(f.name)) for f in findings if f.present and f.assessed],
+        "conclusionCode": [_coded(concepts[f.name]) for f in findings if f.present and f.assessed],
         "presentedForm": [
             {"contentType": "text/plain; charset=utf-8", "data": base64.b64encode(text.encode()).decode()}
         ],
@@ -73,12 +78,12 @@ def to_fhir(report: Report, images: Images = None) -> str:
     return json.dumps(_without_empty(resource))
 
 
-def _observation(finding: Finding) -> Json:
+def _observation(finding: Finding, concept: Concept) -> Json:
     observation: Json = {
         "resourceType": "Observation",
-        "id": finding.name.replace("_", "-"),
+        "id": _resource_id(finding.name),
         "status": "preliminary",
-        "code": _coded(concept_of(finding.name)),
+        "code": _coded(concept),
         "device": {"reference": "#model"},
     }
     if not finding.assessed:
@@ -94,6 +99,13 @@ def _observation(finding: Finding) -> Json:
     return observation | {"valueCodeableConcept": value, "component": [certainty]}
 
 
+def _resource_id(name: str) -> str:
+    """FHIR allows 64 ASCII letters, digits and hyphens, and the device has taken `model`."""
+    if re.fullmatch(r"[a-z0-9_]{1,64}", name) and name != "model":
+        return name.replace("_", "-")
+    return hashlib.sha256(name.encode()).hexdigest()[:16]
+
+
 def _device(report: Report) -> Json:
     versions = {"kgrrg": report.sdk_version, "bundle hash": report.bundle_hash}
     return {
@@ -105,9 +117,8 @@ def _device(report: Report) -> Json:
 
 
 def _coded(concept: Concept) -> Json:
-    return {
-        "coding": [{"system": _SYSTEMS[concept.scheme], "code": concept.value, "display": concept.meaning}]
-    }
+    system = _SYSTEMS.get(concept.scheme) or f"urn:kgrrg:scheme:{quote(concept.scheme)}"
+    return {"coding": [{"system": system, "code": concept.value, "display": concept.meaning}]}
 
 
 def _percent(share: float) -> Json:

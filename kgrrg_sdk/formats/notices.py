@@ -18,7 +18,7 @@ def marked_text(report: Report) -> str:
 
 def unassessed(report: Report) -> str:
     """What follows `NOT_ASSESSED`."""
-    names = ", ".join(map(spoken, report.not_assessed))
+    names = ", ".join(printable(report.schema[name].words) for name in report.not_assessed)
     return (
         f"{names}{', and ' if names else ''}anything else that is not under Findings. "
         "Nor are the side, site or severity of any finding assessed."
@@ -62,7 +62,7 @@ def without_paths(message: str, sources: Sequence[str]) -> str:
 
 
 def spoken(name: str) -> str:
-    """A label or a relation in words."""
+    """A relation in words."""
     return name.replace("_", " ")
 
 

@@ -20,9 +20,9 @@ def to_text(result: Report | Outcome) -> str:
         "Images": [printable(f"{view.source} ({view.projection})") for view in result.views],
         "Warnings": [printable(f"! {warning}") for warning in result.warnings],
         "Draft": _wrapped(notices.marked_text(result)),
-        f"Findings ({result.operating_point} thresholds)": list(
-            map(_finding_line, notices.shown_findings(result))
-        ),
+        f"Findings ({result.operating_point} thresholds)": [
+            _finding_line(f, result.schema[f.name].words) for f in notices.shown_findings(result)
+        ],
         f"{MARK} {notices.NOT_ASSESSED}": _wrapped(notices.unassessed(result)),
         "Evidence (from indexed reports, not from this image)": [
             *_wrapped("Similar: " + ", ".join(f"{n.id} ({n.score:.2f})" for n in neighbours)),
@@ -34,11 +34,11 @@ def to_text(result: Report | Outcome) -> str:
     return "\n\n".join([notices.NOTICE, *blocks, f"{notices.provenance(result)}\n{notices.terms(result)}"])
 
 
-def _finding_line(finding: Finding) -> str:
+def _finding_line(finding: Finding, words: str) -> str:
     verdict = "present" if finding.present else "not found"
     note = "" if finding.assessed else f" {MARK}"
     figures = f"probability {finding.probability:.2f}, threshold {finding.threshold:.2f}"
-    return f"{spoken(finding.name):<27}{verdict:<11}{figures}{note}"
+    return f"{printable(words):<26} {verdict:<11}{figures}{note}"
 
 
 def _wrapped(text: str) -> list[str]:

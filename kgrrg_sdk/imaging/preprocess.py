@@ -1,6 +1,6 @@
 """Turn a displayed grey image into model input. Training and inference both call `prepare`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,7 @@ from PIL import Image
 
 from kgrrg_sdk.arrays import Pixels
 from kgrrg_sdk.errors import UnsuitableImageError
+from kgrrg_sdk.imaging.geometry import Geometry
 
 #: Stored in checkpoints and bundles. Any change to the result needs a new name, with this one kept.
 METHOD = "crop-squash-equalise-1"
@@ -21,10 +22,19 @@ _BINS = 256
 _STRIP = 32
 
 
-def prepare(image: Pixels, size: int) -> Pixels:
+class Prepared(NamedTuple):
+    """A model's input, and where it lies in the image that it was made from."""
+
+    pixels: Pixels
+    geometry: Geometry
+
+
+def prepare(image: Pixels, size: int) -> Prepared:
     """Crop flat borders, squash to `size` × `size` and equalise the histogram into [-1, 1]."""
-    cropped = crop_borders(shrink(image))
-    return equalise(resize(cropped, size))
+    image = shrink(image)
+    (height, width), (rows, columns) = image.shape, within_borders(image)
+    crop = (columns.start / width, rows.start / height, columns.stop / width, rows.stop / height)
+    return Prepared(equalise(resize(image[rows, columns], size)), Geometry(crop))
 
 
 def shrink(image: NDArray[Any]) -> Pixels:
@@ -52,19 +62,22 @@ def resize(image: Pixels, size: int) -> Pixels:
     return np.asarray(Image.fromarray(image).resize((size, size), Image.Resampling.BILINEAR))
 
 
-def crop_borders(image: Pixels) -> Pixels:
-    """Drop the outer rows and columns that are flat, whatever their shade."""
+def within_borders(image: Pixels) -> tuple[slice, slice]:
+    """The rows and columns that are left without the outer ones that are flat, whatever their shade."""
     low, high = robust_range(image)
     tolerance = _FLAT_SPREAD * (high - low)
     smallest = [_SMALLEST_CROP * side for side in image.shape]
+    rows, columns = map(range, image.shape)
     # A side border makes the rows of a top border of another shade look busy, so go round twice.
     for _ in range(2):
         before = image.shape
-        image = image[_busy_rows(image, tolerance, smallest[0])]
-        image = image[:, _busy_rows(image.T, tolerance, smallest[1])]
+        image = image[busy := _busy_rows(image, tolerance, smallest[0])]
+        rows = rows[busy]
+        image = image[:, busy := _busy_rows(image.T, tolerance, smallest[1])]
+        columns = columns[busy]
         if image.shape == before:
             break
-    return image
+    return slice(rows.start, rows.stop), slice(columns.start, columns.stop)
 
 
 def equalise(image: Pixels) -> Pixels:

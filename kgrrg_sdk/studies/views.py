@@ -143,7 +143,7 @@ class ViewSelector:
         for source, name in zip(sources, names, strict=True):
             try:
                 radiograph = read_radiograph(source)
-                pixels = prepare(radiograph.pixels, self._model.image_size)
+                pixels = prepare(radiograph.pixels, self._model.image_size).pixels
                 warnings = radiograph.warnings
                 if min(radiograph.shape) < (size := self._model.image_size):
                     warnings += (f"the image has under {size} pixels a side, so findings may be lost",)

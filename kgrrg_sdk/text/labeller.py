@@ -1,54 +1,14 @@
 """Read from report text which findings it asserts and which it denies."""
 
 import re
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
-from kgrrg_sdk.findings.schema import with_implied
+from kgrrg_sdk.findings.schema import STANDARD, Schema
 from kgrrg_sdk.text.negation import Status, status_of
 from kgrrg_sdk.text.sentences import split_sentences
-
-_HEART = r"(?:heart|cardiac (?:silhouette|size|shadow|contour)s?|cardio ?mediastinal silhouette)"
-_VESSELS = r"(?:vascular(?:ity)?|vasculature|venous|vessels)"
-_MENTIONS = {
-    "enlarged_cardiomediastinum": r"mediastinal (?:widening|enlargement|prominence)"
-    r"|(?:widen\w+|prominence|prominent)(?: of)?(?: the)?(?: \w+)? mediastinum"
-    r"|mediastinum (?:\w+ ){0,2}widened",
-    "cardiomegaly": rf"cardiomegaly|cardiac enlargement|enlarge\w+(?: of)?(?: the)? {_HEART}"
-    rf"|{_HEART} (?:(?!normal|with |and )[\w-]+ ){{0,6}}?(?:enlarged|large|enlargement)(?! \w*(?:pulm|hil))"
-    rf"|{_HEART} .*normal (?:or|to) (?:\w+ )?enlarged|borderline heart|heart (?:size )?(?:is )?borderline",
-    "lung_lesion": r"(?<!calcified )(?:nodules?|mass(?:es)?)|nodular (?:opacit|densit)\w+|cavitary lesions?",
-    "opacity": r"opacit(?:y|ies)|opacification|infiltrat\w+|air ?space (?:disease|process)",
-    "edema": r"(?<!tissue )edema|vascular congestive|cephalization"
-    rf"|(?:congestion|{_VESSELS} (?:engorgement|redistribution))(?! (?:is|are|appears?) within)",
-    "consolidation": r"consolidat\w+",
-    "pneumonia": r"pneumonias?",
-    "atelectasis": r"atelecta\w+|(?:lobe|lobar|lung) collapse|collapse of (?:\w+ ){1,5}?(?:lobes?|lung)",
-    "pneumothorax": r"\w*pneumothora\w+|pleural air",
-    "effusion": r"(?<!pericardial )(?<!joint )effusions?|pleural fluid",
-    "pleural_other": r"pleural(?:-parenchymal)? (?:thickening|scar\w*|plaques?|calcifications?|capping)",
-    "fracture": r"fractures?",
-    "support_devices": r"catheters?|tubes?|picc|pacemaker|pacer|a?icd|defibrillator|stents?|stimulator"
-    r"|generator|(?:central|venous|jugular|subclavian) line"
-    r"|valve (?:replacement|prosthesis)|prosthetic valve",
-}
-# Words of normality that deny a finding without naming it.
-_NORMAL = r"(?:normal|unremarkable)"
-_CLEAR_LUNGS = r"lungs? (?:[\w-]+ ){0,4}(?<!otherwise )clear(?! of)|clear lungs"
-_CLEAR_PLEURA = rf"pleural? (?:spaces? )?(?:\w+ )?(?:clear|{_NORMAL})"
-_BONES = r"(?:bony|osseous|skeletal|bones?|ribs?)"
-_NORMALITY = {
-    "enlarged_cardiomediastinum": rf"\w*mediastin\w+.* {_NORMAL}|{_NORMAL} (?:\w+ ){{0,3}}\w*mediastin\w+",
-    "cardiomegaly": rf"(?:{_HEART}|cardiac and mediastinal|cardio ?mediastinal).* {_NORMAL}"
-    rf"|{_NORMAL}[\w-]* (?:\w+ )?(?:heart|cardiac|cardiomediastinal)",
-    **dict.fromkeys(("lung_lesion", "opacity", "consolidation", "pneumonia", "atelectasis"), _CLEAR_LUNGS),
-    "edema": rf"{_VESSELS} (?:\w+ ){{0,3}}{_NORMAL}|{_NORMAL} (?:\w+ ){{0,4}}{_VESSELS}|{_CLEAR_LUNGS}",
-    **dict.fromkeys(("pneumothorax", "effusion", "pleural_other"), _CLEAR_PLEURA),
-    "fracture": rf"{_BONES} .*(?:intact|{_NORMAL}|without acute)"
-    rf"|no (?:\w+ ){{0,2}}{_BONES} (?:abnormal|finding)\w+",
-}
-_MENTION_PATTERNS = {label: re.compile(rf"\b(?:{pattern})\b") for label, pattern in _MENTIONS.items()}
-_NORMALITY_PATTERNS = {label: re.compile(rf"\b(?:{pattern})\b") for label, pattern in _NORMALITY.items()}
 
 
 class Claims(NamedTuple):
@@ -64,25 +24,58 @@ class Claims(NamedTuple):
 
 
 @lru_cache(maxsize=8192)
-def sentence_claims(tokens: tuple[str, ...]) -> Claims:
-    """What one sentence says."""
-    sentence = " ".join(tokens)
+def sentence_claims(tokens: tuple[str, ...], schema: Schema = STANDARD) -> Claims:
+    """What one sentence says of the findings of `schema`."""
+    sentence, patterns = " ".join(tokens), _compiled(schema)
     asserted: set[str] = set()
-    denied: set[str] = set()
-    for label, pattern in _MENTION_PATTERNS.items():
-        # A differential diagnosis lists possible causes, and claims none of them.
-        for mention in pattern.finditer(sentence.partition(" differential ")[0]):
-            # From the last word, so that the "not" of "the heart is not enlarged" comes before it.
-            last_word = sentence.rfind(" ", 0, mention.end()) + 1
-            absent = status_of(sentence, last_word, mention.end()) is Status.ABSENT
-            (denied if absent else asserted).add(label)
-    denied.update(label for label, pattern in _NORMALITY_PATTERNS.items() if pattern.search(sentence))
-    if "opacity" in denied:
-        denied |= {"consolidation", "pneumonia"}
-    positive = with_implied(asserted)
-    return Claims(positive, frozenset(denied) - positive)
+    denied = {name for name, pattern in patterns.normality.items() if pattern.search(sentence)}
+    # A differential diagnosis lists possible causes, and claims none of them.
+    for name, start, end in _mentions(sentence.partition(" differential ")[0], patterns):
+        (denied if status_of(sentence, start, end) is Status.ABSENT else asserted).add(name)
+    positive = schema.with_parents(asserted)
+    return Claims(positive, schema.with_children(denied) - positive)
 
 
-def asserted_findings(text: str) -> frozenset[str]:
+def asserted_findings(text: str, schema: Schema = STANDARD) -> frozenset[str]:
     """The findings that any sentence of `text` asserts."""
-    return frozenset().union(*(sentence_claims(sentence).asserted for sentence in split_sentences(text)))
+    claims = (sentence_claims(sentence, schema) for sentence in split_sentences(text))
+    return frozenset().union(*(claim.asserted for claim in claims))
+
+
+class _Patterns(NamedTuple):
+    phrases: dict[str, re.Pattern[str]]
+    mentions: dict[str, re.Pattern[str]]
+    normality: dict[str, re.Pattern[str]]
+
+
+@lru_cache(maxsize=16)
+def _compiled(schema: Schema) -> _Patterns:
+    def either(choices: dict[str, Sequence[str]]) -> dict[str, re.Pattern[str]]:
+        return {name: re.compile(rf"\b(?:{'|'.join(of)})\b") for name, of in choices.items() if of}
+
+    def literal(phrase: str) -> str:
+        return re.escape(" ".join(chain(*split_sentences(phrase)))) + "(?:e?s)?"
+
+    return _Patterns(
+        either({f.name: [literal(p) for p in sorted(f.phrases, key=len, reverse=True)] for f in schema}),
+        either({f.name: f.patterns for f in schema}),
+        either({f.name: f.normal_patterns for f in schema}),
+    )
+
+
+def _mentions(sentence: str, patterns: _Patterns) -> Iterator[tuple[str, int, int]]:
+    """Each finding's name, and the span whose status counts.
+
+    A phrase keeps its words to itself, so a site's "breast mass" is no lung lesion.
+    """
+    phrases = [
+        (name, *m.span()) for name, found in patterns.phrases.items() for m in found.finditer(sentence)
+    ]
+    for name, start, end in phrases:
+        if not any(a <= start and end <= b and b - a > end - start for _, a, b in phrases):
+            yield name, start, end
+    for name, pattern in patterns.mentions.items():
+        for mention in pattern.finditer(sentence):
+            if not any(a < mention.end() <= b for _, a, b in phrases):
+                # From the last word, so that the "not" of "the heart is not enlarged" comes before it.
+                yield name, sentence.rfind(" ", 0, mention.end()) + 1, mention.end()

@@ -153,8 +153,8 @@ def test_a_damaged_bundle_is_named(bundle, name, damage):
 
 def test_a_newer_bundle_asks_for_an_upgrade(bundle):
     manifest = json.loads((bundle / "manifest.json").read_text())
-    (bundle / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
-    with pytest.raises(BundleError, match=r"format version 2.*upgrade kgrrg"):
+    (bundle / "manifest.json").write_text(json.dumps(manifest | {"format_version": 99}))
+    with pytest.raises(BundleError, match=r"format version 99.*upgrade kgrrg"):
         Reporter(bundle)
 
 

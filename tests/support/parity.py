@@ -15,7 +15,7 @@ DRAFTING_GRAPHS = ("inspector", "vision", "fusion", "decoder_step")
 
 
 def model_input(views, bundle):
-    return np.stack([prepare(read_image(view), bundle.model.image_size) for view in views])
+    return np.stack([prepare(read_image(view), bundle.model.image_size).pixels for view in views])
 
 
 def drafts(backend, bundle, studies, beam, guesses):

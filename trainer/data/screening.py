@@ -38,7 +38,7 @@ def _screened(bundle: Bundle, backend: CpuBackend, entry: Entry) -> Entry | str:
         radiograph = read_radiograph(entry.image)
         if objection := tag_objection(radiograph.header):
             return objection
-        pixels, view = prepare(radiograph.pixels, bundle.model.image_size), entry.view
+        pixels, view = prepare(radiograph.pixels, bundle.model.image_size).pixels, entry.view
         # A stated view is taken on trust, since a site's images may be unlike any that the default gate knows.
         if not view:
             inspection = inspect_image(pixels, backend.inspect)

@@ -1,7 +1,10 @@
 """What every data set reader returns."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from kgrrg_sdk.findings.schema import NO_FINDING, STANDARD, Schema
 
 UNSTATED_LICENCE = "not stated by the model's owner"
 _AND = "; and "
@@ -9,7 +12,7 @@ _AND = "; and "
 
 @dataclass(frozen=True, slots=True)
 class Study:
-    """One examination with its report."""
+    """One examination, with its labels and perhaps a report."""
 
     id: str
     patient: str
@@ -18,13 +21,22 @@ class Study:
     laterals: tuple[Path, ...]
     findings_text: str
     impression: str
-    labels: frozenset[str]  # pathologies and devices; `no_finding` follows from them
+    labels: frozenset[str]  # the findings that are present; `no_finding` follows from them
     codes: frozenset[str]  # finer terms, used as extra targets for the vision encoder
+    unknown: frozenset[str] = frozenset()  # the findings that are neither present nor absent
 
     @property
     def views(self) -> tuple[Path, ...]:
         """The first frontal and the first lateral image, where the study has them."""
         return self.frontals[:1] + self.laterals[:1]
+
+    def label_row(self, schema: Schema) -> list[float]:
+        """For each label of `schema`: 1 if it is present, 0 if it is absent, and NaN if it is unknown."""
+        unknown = self.unknown
+        if schema.is_normal(self.labels) and not schema.is_normal(unknown):
+            unknown |= {NO_FINDING}
+        flags = zip(schema.names, schema.flags(self.labels), strict=True)
+        return [math.nan if name in unknown else float(flag) for name, flag in flags]
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,7 @@ class DataSet:
     description: str
     licence: str
     studies: tuple[Study, ...]
+    schema: Schema = STANDARD
 
     def split(self, *names: str) -> list[Study]:
         """The studies of the named splits, in order."""

@@ -14,7 +14,7 @@ from kgrrg.trainer.evaluation.statistics import Flags, auroc, bootstrap_interval
 from kgrrg.trainer.stages.features import Features
 from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.description import FindingHead, Label, Scaling
-from kgrrg_sdk.findings.schema import LABELS, MAIN_FINDINGS, NO_FINDING, label_row
+from kgrrg_sdk.findings.schema import LABELS, MAIN_FINDINGS, NO_FINDING, STANDARD, label_row
 
 _LEAST_POSITIVES = 30
 _LEAST_AUROC = 0.65  # for the lower end of the 95% interval
@@ -90,7 +90,7 @@ def _label(
         aimed = round(float(np.quantile(scores[truth], 1 - _SENSITIVE_AIM)), 3)
         sensitive_threshold = min(threshold, max(0.001, aimed))
     return Label(
-        name=name,
+        **vars(STANDARD[name]),
         one_view=scalings[0],
         two_views=scalings[1],
         threshold=threshold,

@@ -62,6 +62,6 @@ def _prepare_all(paths: list[Path], size: int) -> Iterator[Tensors]:
 
 def _prepared(size: int, path: Path) -> Tensor | str:
     try:
-        return torch.from_numpy(prepare(read_image(path), size)).half()[None, None]
+        return torch.from_numpy(prepare(read_image(path), size).pixels).half()[None, None]
     except InputError as error:
         return f"{path}: {error}"

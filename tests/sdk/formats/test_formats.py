@@ -93,7 +93,7 @@ def test_an_sr_codes_what_was_assessed_and_nothing_else(reporter):
     assert coded == {
         ("121071", code) if finding.present else (code, "260415000"): pytest.approx(100 * finding.probability)
         for finding in assessed
-        for code in [concept_of(finding.name).value]
+        for code in [concept_of(report.schema[finding.name]).value]
     }
 
 

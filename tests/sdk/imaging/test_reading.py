@@ -139,7 +139,7 @@ FORMS = {syntax.keyword: lambda v, syntax=syntax: dicom_bytes(v, syntax) for syn
 
 
 def difference(one, other):
-    return np.abs(prepare(one, 192) - prepare(other, 192)).mean()
+    return np.abs(prepare(one, 192).pixels - prepare(other, 192).pixels).mean()
 
 
 @pytest.mark.parametrize("form", FORMS)
