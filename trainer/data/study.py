@@ -1,6 +1,7 @@
 """What every data set reader returns."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -48,6 +49,27 @@ class DataSet:
     licence: str
     studies: tuple[Study, ...]
     schema: Schema = STANDARD
+
+    @staticmethod
+    def joined(datasets: Sequence["DataSet"]) -> "DataSet":
+        """Several as one. Each study is unknown for the findings that its own set lacks."""
+        if len(datasets) == 1:
+            return datasets[0]
+        schema = datasets[0].schema.extended(finding for data in datasets for finding in data.schema)
+        studies: dict[str, Study] = {}
+        for number, data in enumerate(datasets, start=1):
+            lacking = frozenset(schema.names) - frozenset(data.schema.names)
+            for study in data.studies:
+                name = f"{number}:{study.id}" if study.id in studies else study.id
+                patient = f"{number}:{study.patient}"
+                studies[name] = replace(study, id=name, patient=patient, unknown=study.unknown | lacking)
+        return DataSet(
+            "+".join(dict.fromkeys(data.name for data in datasets)),
+            _AND.join(dict.fromkeys(data.description for data in datasets)),
+            UNSTATED_LICENCE,
+            tuple(studies.values()),
+            schema,
+        ).under(_AND.join(data.licence for data in datasets))
 
     def split(self, *names: str) -> list[Study]:
         """The studies of the named splits, in order."""

@@ -14,6 +14,7 @@ import numpy as np
 from kgrrg.trainer.targets.overlap import References
 from kgrrg.trainer.targets.sentences import Sentence, asserted_by
 from kgrrg.trainer.targets.statements import finding_statements
+from kgrrg_sdk.findings.schema import STANDARD, Schema
 from kgrrg_sdk.text.entities import find_mentions
 from kgrrg_sdk.text.labeller import sentence_claims
 from kgrrg_sdk.text.lexicon import NORMAL_TERMS, Role
@@ -29,12 +30,15 @@ _METRIC_WEIGHTS = (1.0, 1.0, 0.5)  # BLEU-4, ROUGE-L and CIDEr; chosen on valida
 
 
 class Consensus:
-    """`reports` are the raw texts, and `targets` their cleaned sentences."""
+    """The agreed normal sentences for each set of findings.
 
-    def __init__(self, reports: Sequence[str], targets: Sequence[Sequence[Sentence]]) -> None:
-        self._references = References(reports)
-        self._findings = [asserted_by(target) for target in targets]
-        normal_parts = [tuple(filter(_is_normal, target)) for target in targets]
+    `reports` are the raw texts, and `targets` their cleaned sentences.
+    """
+
+    def __init__(self, reports: Sequence[str], targets: Sequence[Sequence[Sentence]], schema: Schema = STANDARD) -> None:
+        self._references, self._schema = References(reports), schema
+        self._findings = [asserted_by(target, schema) for target in targets]
+        normal_parts = [tuple(s for s in target if _is_normal(s, schema)) for target in targets]
         counts = Counter(sentence for part in normal_parts for sentence in part)
         self._pool = [sentence for sentence, _ in counts.most_common(_POOL)]
 
@@ -42,7 +46,7 @@ class Consensus:
         self._wordings = {frozenset[str](): self._search((), starts or [()])}
         for findings, count in Counter(self._findings).items():
             if findings and count >= _LEAST_REPORTS:
-                opening = finding_statements(findings)
+                opening = finding_statements(findings, schema=schema)
                 self._wordings[findings] = self._search(tuple(opening), [self.normal_part(findings)])
 
     def normal_part(self, findings: frozenset[str]) -> Wording:
@@ -50,11 +54,11 @@ class Consensus:
         nearest = max(
             (known for known in self._wordings if known <= findings), key=lambda f: (len(f), sorted(f))
         )
-        return tuple(s for s in self._wordings[nearest] if _fits(s, findings))
+        return tuple(s for s in self._wordings[nearest] if _fits(s, findings, self._schema))
 
     def _search(self, opening: Wording, starts: Sequence[Wording]) -> Wording:
-        findings = asserted_by(opening)
-        pool = [sentence for sentence in self._pool if _fits(sentence, findings)]
+        findings = asserted_by(opening, self._schema)
+        pool = [sentence for sentence in self._pool if _fits(sentence, findings, self._schema)]
         weights = np.array([_DISCOUNT ** len(findings ^ other) for other in self._findings])
         weights /= weights.sum()
 
@@ -82,14 +86,14 @@ def _edits(wording: Wording, pool: Sequence[Sentence]) -> Iterator[Wording]:
                 yield (*rest[:place], sentence, *rest[place:])
 
 
-def _fits(sentence: Sentence, findings: frozenset[str]) -> bool:
-    """To a reader, "no consolidation" takes back an opacity."""
+def _fits(sentence: Sentence, findings: frozenset[str], schema: Schema) -> bool:
+    """Whether `sentence` denies none of `findings`. To a reader, "no consolidation" takes back an opacity."""
     protected = findings | {"consolidation", "pneumonia"} if "opacity" in findings else findings
-    return not sentence_claims(sentence).denied & protected
+    return not sentence_claims(sentence, schema).denied & protected
 
 
-def _is_normal(sentence: Sentence) -> bool:
-    claims = sentence_claims(sentence)
+def _is_normal(sentence: Sentence, schema: Schema) -> bool:
+    claims = sentence_claims(sentence, schema)
     return (
         bool(claims.denied)
         and not claims.asserted

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from kgrrg.trainer.data.study import Study
+from kgrrg_sdk.findings.schema import STANDARD, Schema
 from kgrrg_sdk.text.entities import find_mentions
 from kgrrg_sdk.text.labeller import sentence_claims
 from kgrrg_sdk.text.sentences import split_sentences, tidy_commas
@@ -44,7 +45,7 @@ _DANGLING = re.compile(
 )
 
 
-def target_sentences(study: Study, clean: bool) -> list[Sentence]:
+def target_sentences(study: Study, clean: bool, schema: Schema = STANDARD) -> list[Sentence]:
     """The findings section. Cleaned, it opens with the sentences that assert a finding.
 
     With those first, every beam must state the findings before it can settle into cheap normal sentences.
@@ -55,11 +56,11 @@ def target_sentences(study: Study, clean: bool) -> list[Sentence]:
     kept = list(dict.fromkeys(filter(None, map(clean_sentence, sentences))))
     # The impression often names what the findings only describe.
     for sentence in filter(None, map(clean_sentence, split_sentences(study.impression))):
-        if sentence_claims(sentence).asserted & study.labels - asserted_by(kept):
+        if sentence_claims(sentence, schema).asserted & study.labels - asserted_by(kept, schema):
             kept.append(sentence)
-    asserted = asserted_by(kept)
-    kept = [sentence for sentence in kept if not sentence_claims(sentence).denied & asserted]
-    return sorted(kept, key=lambda sentence: not sentence_claims(sentence).asserted)
+    asserted = asserted_by(kept, schema)
+    kept = [sentence for sentence in kept if not sentence_claims(sentence, schema).denied & asserted]
+    return sorted(kept, key=lambda sentence: not sentence_claims(sentence, schema).asserted)
 
 
 def clean_sentence(sentence: Sentence) -> Sentence | None:
@@ -72,9 +73,9 @@ def clean_sentence(sentence: Sentence) -> Sentence | None:
     return None if _UNSUPPORTED.search(text) or _DANGLING.search(text) else sentence
 
 
-def asserted_by(sentences: Iterable[Sentence]) -> frozenset[str]:
+def asserted_by(sentences: Iterable[Sentence], schema: Schema = STANDARD) -> frozenset[str]:
     """The findings that any of `sentences` asserts."""
-    return frozenset().union(*(sentence_claims(sentence).asserted for sentence in sentences))
+    return frozenset().union(*(sentence_claims(sentence, schema).asserted for sentence in sentences))
 
 
 class Vocabulary:
