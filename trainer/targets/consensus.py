@@ -35,7 +35,9 @@ class Consensus:
     `reports` are the raw texts, and `targets` their cleaned sentences.
     """
 
-    def __init__(self, reports: Sequence[str], targets: Sequence[Sequence[Sentence]], schema: Schema = STANDARD) -> None:
+    def __init__(
+        self, reports: Sequence[str], targets: Sequence[Sequence[Sentence]], schema: Schema = STANDARD
+    ) -> None:
         self._references, self._schema = References(reports), schema
         self._findings = [asserted_by(target, schema) for target in targets]
         normal_parts = [tuple(s for s in target if _is_normal(s, schema)) for target in targets]

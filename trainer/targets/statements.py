@@ -19,10 +19,14 @@ _MILD = re.compile(r"\b(?:mild|borderline|slight|minimal)")
 _HYPERINFLATION = "the lungs are hyperexpanded"
 
 
-def finding_statements(findings: frozenset[str], report: Iterable[Sentence] = (), schema: Schema = STANDARD) -> list[Sentence]:
+def finding_statements(
+    findings: frozenset[str], report: Iterable[Sentence] = (), schema: Schema = STANDARD
+) -> list[Sentence]:
     """A sentence for each of `findings`, in the order of the labels. `report` may grade the heart."""
     wording = {finding.name: finding.statement for finding in schema if finding.name in findings}
-    if "cardiomegaly" in wording and any("cardiomegaly" in sentence_claims(s, schema).asserted and _MILD.search(" ".join(s)) for s in report):
+    if "cardiomegaly" in wording and any(
+        "cardiomegaly" in sentence_claims(s, schema).asserted and _MILD.search(" ".join(s)) for s in report
+    ):
         wording["cardiomegaly"] = _MILD_CARDIOMEGALY
     return [sentence for statement in wording.values() for sentence in split_sentences(statement)]
 
