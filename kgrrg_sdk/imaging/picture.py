@@ -10,6 +10,7 @@ from kgrrg_sdk.errors import ImageTooLargeError, UnsuitableImageError
 from kgrrg_sdk.imaging.colour import grey_channel
 from kgrrg_sdk.imaging.limits import MAX_PIXELS, check_dimensions
 
+FORMATS = ("PNG", "JPEG", "TIFF")
 SIGNATURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 _WHITE_IS_ZERO = 0
@@ -28,27 +29,38 @@ _ORIENTATIONS = {
 def read_picture(file: BinaryIO) -> NDArray[Any]:
     """The picture as a viewer shows it on black."""
     try:
-        image = Image.open(file, formats=("PNG", "JPEG", "TIFF"))
+        image = Image.open(file, formats=FORMATS)
     except Image.DecompressionBombError:
         raise ImageTooLargeError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
-    check_dimensions(image.height, image.width, 4 if image.mode in ("I", "F") else len(image.getbands()))
-    # A camera's JPEG may carry a preview as a second frame.
-    if image.format != "MPO" and getattr(image, "is_animated", False):
-        raise UnsuitableImageError("the file has several frames, and a radiograph has one")
+    _check(image)
     if image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0].args):
         # Pillow keeps only the high byte of these, which leaves 12-bit data 16 shades.
         import imagecodecs
 
         check_dimensions(image.height, image.width, 8)
         file.seek(0)
-        pixels = imagecodecs.png_decode(file.read())
-    elif image.mode in ("L", "LA", "RGB", "RGBA", "I", "F") or image.mode.startswith("I;16"):
-        pixels = np.asarray(image)
-    else:
-        pixels = np.asarray(image.convert("RGBA"))
+        return _as_shown(imagecodecs.png_decode(file.read()), image)
+    return grey_of_image(image)
+
+
+def grey_of_image(image: Image.Image) -> NDArray[Any]:
+    """A copy of a PIL image's grey values, as a viewer shows them on black."""
+    _check(image)
+    is_plain = image.mode in ("L", "LA", "RGB", "RGBA", "I", "F") or image.mode.startswith("I;16")
+    return _as_shown(np.asarray(image if is_plain else image.convert("RGBA")), image)
+
+
+def _check(image: Image.Image) -> None:
+    check_dimensions(image.height, image.width, 4 if image.mode in ("I", "F") else len(image.getbands()))
+    # A camera's JPEG may carry a preview as a second frame.
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        raise UnsuitableImageError("the file has several frames, and a radiograph has one")
+
+
+def _as_shown(pixels: NDArray[Any], image: Image.Image) -> NDArray[Any]:
     # Read after the pixels: Pillow turns a TIFF itself as it loads, and then drops the tag.
     tags = image.getexif()
-    grey = _flatten(pixels)
+    grey = flatten(pixels)
     # Pillow inverts such a TIFF itself only up to 8 bits.
     if grey.itemsize > 1 and tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
         grey = grey.max() - grey
@@ -56,7 +68,8 @@ def read_picture(file: BinaryIO) -> NDArray[Any]:
     return (grey.T if swap else grey)[::down, ::across]
 
 
-def _flatten(pixels: NDArray[Any]) -> NDArray[Any]:
+def flatten(pixels: NDArray[Any]) -> NDArray[Any]:
+    """The grey values of an array with or without channels: grey, grey and alpha, RGB or RGBA."""
     if pixels.ndim == 2:
         return pixels
     channels = pixels.shape[2]

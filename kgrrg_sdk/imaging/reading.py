@@ -1,17 +1,12 @@
 """Read any source into a displayed grey image. Files are told apart by content, never by suffix."""
 
-import io
-import os
-import stat
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import astuple, dataclass
-from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias, TypeGuard
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from pydicom import Dataset
 
 from kgrrg_sdk.arrays import Pixels
@@ -21,12 +16,12 @@ from kgrrg_sdk.imaging.dicom_file import looks_like_dicom, parse_dicom
 from kgrrg_sdk.imaging.greyscale import displayed
 from kgrrg_sdk.imaging.guard import guarded
 from kgrrg_sdk.imaging.header import Header, read_header
-from kgrrg_sdk.imaging.limits import check_dimensions, check_file_size
-from kgrrg_sdk.imaging.picture import SIGNATURES, read_picture
+from kgrrg_sdk.imaging.limits import check_dimensions
+from kgrrg_sdk.imaging.picture import SIGNATURES, flatten, read_picture
 from kgrrg_sdk.imaging.preprocess import shrink
-
-#: A path, a file's bytes, a pydicom data set, or a 2-D grey array as displayed, bone bright.
-Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Dataset | NDArray[Any]
+from kgrrg_sdk.imaging.sources import Source as Source
+from kgrrg_sdk.imaging.sources import content_of_image, opened
+from kgrrg_sdk.imaging.sources import is_list_of_sources as is_list_of_sources
 
 
 @dataclass(frozen=True)
@@ -44,18 +39,15 @@ class Radiograph:
         return zlib.crc32(self.pixels[::7, ::7].tobytes() + repr(astuple(self.header)).encode())
 
 
-def is_list_of_sources(given: object) -> TypeGuard[Sequence[Source]]:
-    """Paths and bytes are sequences too, but stand for one image."""
-    return isinstance(given, Sequence) and not isinstance(given, str | bytes | bytearray | memoryview)
-
-
 def read_radiograph(source: Source) -> Radiograph:
     """Decode `source`, or raise an `InputError` that gives the cause."""
+    if isinstance(source, Image.Image):
+        source = content_of_image(source)
     if isinstance(source, np.ndarray):
-        return Radiograph(_from_array(source), source.shape)
+        return Radiograph(_from_array(_grey_of_array(source)), source.shape[:2])
     if isinstance(source, Dataset):
         return _from_dataset(source)
-    with _opened(source) as file:
+    with opened(source) as file:
         if not _is_dicom(file):
             with guarded("the picture is damaged or cut short"):
                 picture = read_picture(file)
@@ -71,32 +63,10 @@ def read_image(source: Source) -> Pixels:
 
 def peek(source: Source) -> Dataset | None:
     """A DICOM source's tags, without reading its pixels. None for a picture or an array."""
-    if isinstance(source, np.ndarray | Dataset):
+    if isinstance(source, np.ndarray | Image.Image | Dataset):
         return source if isinstance(source, Dataset) else None
-    with _opened(source) as file:
+    with opened(source) as file:
         return _parse(file, pixels=False) if _is_dicom(file) else None
-
-
-@contextmanager
-def _opened(source: object) -> Iterator[BinaryIO]:
-    if isinstance(source, bytes | bytearray | memoryview):
-        check_file_size(memoryview(source).nbytes)
-        yield io.BytesIO(source)
-        return
-    if not isinstance(source, str | os.PathLike):
-        raise TypeError(f"an image is a path, bytes, a Dataset or an array, not {type(source).__name__}")
-    try:
-        status = Path(source).stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise NotAnImageError("not a regular file")
-        check_file_size(status.st_size)
-        file = Path(source).open("rb")  # noqa: SIM115 (closed below, outside the handler)
-    except OSError as error:
-        raise UnreadableImageError(f"cannot open the file: {error.strerror}") from None
-    except ValueError:
-        raise UnreadableImageError("cannot open the file: not a valid path") from None
-    with file:
-        yield file
 
 
 def _is_dicom(file: BinaryIO) -> bool:
@@ -130,11 +100,18 @@ def _from_dataset(dataset: Dataset) -> Radiograph:
         return Radiograph(_from_array(pixels), shape, read_header(dataset), tuple(warnings))
 
 
-def _from_array(array: NDArray[Any]) -> Pixels:
-    if array.ndim != 2 or array.dtype.kind not in "uif":
+def _grey_of_array(array: NDArray[Any]) -> NDArray[Any]:
+    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)) or array.dtype.kind not in "uif":
         raise UnsuitableImageError(
-            f"an array must be 2-D grey numbers, not {array.dtype} of shape {array.shape}"
+            f"an array must be 2-D grey numbers, or have 1, 3 or 4 channels last, "
+            f"not {array.dtype} of shape {array.shape}"
         )
+    check_dimensions(*array.shape[:2])
+    with np.errstate(all="ignore"):  # Values that are not finite are refused next.
+        return flatten(array)
+
+
+def _from_array(array: NDArray[Any]) -> Pixels:
     check_dimensions(*array.shape)
     low, high = float(array.min()), float(array.max())
     if not np.isfinite(high - low):

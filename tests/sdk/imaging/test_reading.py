@@ -253,7 +253,7 @@ REFUSALS = {
     "colour PNG": (lambda v: picture(tinted(v), "PNG"), UnsuitableImageError, "colour"),
     "blank": (lambda v: dicom_bytes(v * 0 + 7), UnsuitableImageError, "blank"),
     "thumbnail": (lambda v: v[:40, :40], UnsuitableImageError, "each side needs 64"),
-    "3-D array": (rgb, UnsuitableImageError, "2-D"),
+    "channels first": (lambda v: np.stack([v] * 3), UnsuitableImageError, "2-D"),
     "NaN": (lambda v: np.where(v > 2000, np.nan, v), UnsuitableImageError, "NaN"),
     "huge DICOM": (lambda v: dicom_bytes(v, Rows=65535, Columns=65535), ImageTooLargeError, "limit"),
     "large PNG": (lambda v: png_claiming(8000), ImageTooLargeError, "limit"),
