@@ -3,10 +3,10 @@
 imagecodecs is called directly, so pydicom's process-wide choice of decoders stays the host's.
 """
 
-import struct
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.encaps import generate_fragments, parse_basic_offsets
@@ -14,10 +14,13 @@ from pydicom.filebase import DicomBytesIO
 from pydicom.pixels import get_decoder
 
 from kgrrg_sdk.errors import NotAnImageError, UnreadableImageError, UnsuitableImageError
+from kgrrg_sdk.imaging import jpeg, jpeg_2000
+from kgrrg_sdk.imaging.colour import is_luminance
 from kgrrg_sdk.imaging.dicom_file import native_syntax
 from kgrrg_sdk.imaging.greyscale import can_be_averaged
+from kgrrg_sdk.imaging.guard import guarded
 from kgrrg_sdk.imaging.header import code_of
-from kgrrg_sdk.imaging.jpeg_2000 import decode_reduced, read_frame
+from kgrrg_sdk.imaging.high_bits import declared_bits, declares_embedded_overlay, overflow, without_high_bits
 from kgrrg_sdk.imaging.limits import check_dimensions
 
 _NATIVE = set(uid.UncompressedTransferSyntaxes)
@@ -25,8 +28,8 @@ _JPEG = set(uid.JPEGTransferSyntaxes)
 _JPEG_LS = set(uid.JPEGLSTransferSyntaxes)
 _JPEG_2000 = set(uid.JPEG2000TransferSyntaxes)
 READABLE_SYNTAXES = frozenset(_NATIVE | _JPEG | _JPEG_LS | _JPEG_2000 | {uid.RLELossless})
-_END_OF_IMAGE = b"\xff\xd9"
-_START_OF_FRAME = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
+_RINGING = 0.125  # of the range: how far a reduced JPEG 2000 image overshoots at a sharp edge
+_HARMLESS_EXCESS = 0.01  # of the pixel data
 
 
 def stored_values(dataset: Dataset) -> NDArray[Any]:
@@ -51,38 +54,69 @@ def stored_values(dataset: Dataset) -> NDArray[Any]:
     buffer = DicomBytesIO(dataset.PixelData)
     parse_basic_offsets(buffer)
     stream = b"".join(generate_fragments(buffer))
-    if syntax == uid.RLELossless:
-        import imagecodecs
+    with guarded("the compressed pixel data is damaged or cut short"):
+        if syntax == uid.RLELossless:
+            return _decode_rle(dataset, stream, samples, allocated)
+        frame = jpeg_2000.read_frame(stream) if syntax in _JPEG_2000 else jpeg.read_frame(stream)
+        rows, columns, components = frame.shape
+        # The stream's own count of components is trusted over the header's.
+        if (rows, columns) != (dataset.Rows, dataset.Columns) or components not in (1, 3):
+            raise UnreadableImageError("the compressed image's size differs from the header's")
+        check_dimensions(rows, columns, components * -(-frame.bits // 8))
+        if isinstance(frame, jpeg_2000.Frame):
+            values = _decode_jpeg_2000(dataset, stream, frame)
+        else:
+            values = _within_depth(_decode_jpeg(stream, frame, syntax), dataset)
+    # No colour transform is undone in a lossless stream, and tags and markers often misname its channels.
+    bits = min(frame.bits, declared_bits(dataset))
+    return values[..., 0] if values.ndim == 3 and is_luminance(values, bits) else values
 
-        # The fixed size of `out` bounds what the runs can expand to.
-        size = dataset.Rows * dataset.Columns * samples * allocated // 8
-        planes = imagecodecs.dicomrle_decode(stream, f"<u{allocated // 8}", out=bytearray(size + 16))
-        return _decode_native(dataset, planes, uid.ExplicitVRLittleEndian, samples, allocated, planar=True)
-    # Decoders fill in what a stream lacks, so one that is cut short must be caught here.
-    if _END_OF_IMAGE not in stream.rstrip(b"\0")[-16:]:
-        raise UnreadableImageError("the compressed pixel data is cut short")
-    shape = read_frame(stream).shape if syntax in _JPEG_2000 else _jpeg_shape(stream)
-    if shape != (dataset.Rows, dataset.Columns, samples):
-        raise UnreadableImageError("the compressed image's size differs from the header's")
-    if syntax in _JPEG_2000 and can_be_averaged(dataset):
-        # Signed values in an unsigned stream wrap round, so their low-pass is no picture.
-        is_wrapped = dataset.get("PixelRepresentation") == 1 and not read_frame(stream).signed
-        if not is_wrapped and (reduced := decode_reduced(stream)) is not None:
-            return reduced
-    # Imported here, so that other files do not wait for it.
+
+def _decode_rle(dataset: Dataset, stream: bytes, samples: int, allocated: int) -> NDArray[Any]:
+    import imagecodecs  # Here and below, so that other files do not wait for it.
+
+    # The fixed size of `out` bounds what the runs can expand to.
+    size = dataset.Rows * dataset.Columns * samples * allocated // 8
+    planes = imagecodecs.dicomrle_decode(stream, f"<u{allocated // 8}", out=bytearray(size + 16))
+    return _decode_native(dataset, planes, uid.ExplicitVRLittleEndian, samples, allocated, planar=True)
+
+
+def _decode_jpeg(stream: bytes, frame: jpeg.Frame, syntax: str) -> NDArray[Any]:
     import imagecodecs
 
-    if syntax in _JPEG_2000:
-        values = imagecodecs.jpeg2k_decode(stream)
-    elif syntax in _JPEG_LS:
-        values = imagecodecs.jpegls_decode(stream)
-    else:
-        values = imagecodecs.jpeg8_decode(stream)
-    # The stream's own depth is trusted over the header's, except to place the sign.
+    if syntax in _JPEG_LS:
+        return imagecodecs.jpegls_decode(stream)
+    decode = imagecodecs.jpeg8_decode
+    if frame.is_lossless and frame.shape[2] == 3:
+        as_stored = partial(decode, colorspace="RGB", outcolorspace="RGB")
+        return jpeg.decode_whole(jpeg.with_chroma_table(stream, frame), as_stored)
+    return jpeg.decode_whole(stream, decode)
+
+
+def _decode_jpeg_2000(dataset: Dataset, stream: bytes, frame: jpeg_2000.Frame) -> NDArray[Any]:
+    if not jpeg_2000.has_every_tile(stream):
+        raise UnreadableImageError(jpeg.CUT_SHORT)
+    bits, reduced = declared_bits(dataset), None
+    # Signed values in an unsigned stream wrap round, so their low-pass is no picture.
+    if can_be_averaged(dataset) and (frame.signed or dataset.get("PixelRepresentation") != 1):
+        reduced = jpeg_2000.decode_reduced(stream)
+    # The low-pass smears an overlay into the picture, so one can be cleared only at full size.
+    if reduced is not None and (
+        frame.bits <= bits or not (declares_embedded_overlay(dataset) or overflow(reduced, bits) > _RINGING)
+    ):
+        return reduced
+    import imagecodecs
+
+    decoded = imagecodecs.jpeg2k_decode(stream)
+    values = _within_depth(decoded, dataset)
+    return reduced if reduced is not None and values is decoded else values
+
+
+def _within_depth(values: NDArray[Any], dataset: Dataset) -> NDArray[Any]:
     if dataset.get("PixelRepresentation") == 1 and values.dtype.kind == "u":
-        spare = max(0, 8 * values.itemsize - (dataset.get("BitsStored") or allocated))
+        spare = max(0, 8 * values.itemsize - (dataset.get("BitsStored") or declared_bits(dataset)))
         return (values << spare).view(f"i{values.itemsize}") >> spare
-    return values
+    return without_high_bits(values, declared_bits(dataset))
 
 
 def _decode_native(
@@ -94,7 +128,7 @@ def _decode_native(
         size = size * 2 // 3
     if len(data) < size:
         raise UnreadableImageError("the pixel data is cut short")
-    if len(data) >= size + dataset.Rows * allocated // 8:
+    if len(data) >= size + dataset.Rows * allocated // 8 and not _is_padded(dataset, data, size, syntax):
         raise UnreadableImageError("the pixel data is longer than the header's rows and columns allow")
     stored = dataset.get("BitsStored") or allocated
     high_bit = dataset.get("HighBit") or 0
@@ -122,9 +156,23 @@ def _decode_native(
     return values >> (high_bit + 1 - stored) if stored <= high_bit < allocated else values
 
 
-def _jpeg_shape(stream: bytes) -> tuple[int, ...]:
-    offset = 2
-    while stream[offset + 1] not in _START_OF_FRAME:
-        is_fill = stream[offset + 1] == 0xFF
-        offset += 1 if is_fill else 2 + int.from_bytes(stream[offset + 2 : offset + 4], "big")
-    return struct.unpack_from(">HHB", stream, offset + 5)
+def _is_padded(dataset: Dataset, data: bytes | bytearray, size: int, syntax: str) -> bool:
+    """Whether what follows the first `size` bytes is padding, and no sign of too few rows or columns."""
+    order, width = (
+        ">" if syntax == uid.ExplicitVRBigEndian else "<",
+        (dataset.get("BitsAllocated") or 16) // 8,
+    )
+    words = np.frombuffer(data, f"{order}u{width}", len(data) // width)
+    count = size // width
+
+    def roughness(values: NDArray[Any], lag: int) -> float:
+        step = 1 + len(values) // 200_000
+        return float(np.abs(values[lag::step].astype(np.float32) - values[:-lag:step]).mean())
+
+    # Rows line up best at their true length.
+    stated, longer = (8 * (total // dataset.Rows) for total in (count, len(words)))
+    if roughness(words[:count], longer) < roughness(words[:count], stated):
+        return False
+    excess = words[count:]
+    is_picture = roughness(excess, 1) < float(excess[:: 1 + len(excess) // 200_000].std()) / 3
+    return len(excess) < _HARMLESS_EXCESS * count or not is_picture

@@ -19,3 +19,11 @@ def grey_channel(rgb: NDArray[Any]) -> NDArray[Any]:
     if np.mean(brightest - darkest > _TINT * (brightest.max() - darkest.min())) > _COLOURED_SHARE:
         raise UnsuitableImageError("the image is in colour, and a radiograph is grey")
     return rgb[..., 1]
+
+
+def is_luminance(channels: NDArray[Any], bits: int) -> bool:
+    """Whether three channels of `bits` bits are a grey picture's Y, Cb and Cr: the last two are neutral."""
+    step = max(1, min(channels.shape[:2]) // 128)
+    sample = channels[::step, ::step].astype(np.float32)
+    tint = np.abs(sample[..., 1:] - 2 ** (bits - 1)).max(axis=-1)
+    return bool(np.mean(tint > _TINT / 2 * np.ptp(sample[..., 0])) <= _COLOURED_SHARE)

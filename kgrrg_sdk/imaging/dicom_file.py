@@ -2,12 +2,13 @@
 
 import io
 import zlib
+from collections.abc import Callable
 from typing import BinaryIO, cast
 
 import numpy as np
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 from pydicom.dataset import FileMetaDataset
-from pydicom.filereader import read_dataset, read_preamble
+from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.tag import BaseTag
 from pydicom.uid import (
     UID,
@@ -23,6 +24,7 @@ from kgrrg_sdk.imaging.limits import MAX_INFLATED_BYTES
 _MOST_READS = 200_000  # a few for each element; a radiograph has hundreds of elements
 _MOST_DIRECTORY_READS = 20_000_000
 _DIRECTORY_CLASS = "1.2.840.10008.1.3.10"
+_PIXEL_DATA = 0x7FE00010
 _CHUNK = 1 << 16
 _HUGE = 1 << 22  # from here NumPy asks for huge pages
 
@@ -65,15 +67,16 @@ def parse_dicom(file: BinaryIO, pixels: bool) -> Dataset:
     meta = read_dataset(stream, False, True, stop_when=lambda tag, vr, length: tag.group != 2)
     if meta.get("MediaStorageSOPClassUID") == _DIRECTORY_CLASS:
         bounded.reads_left = _MOST_DIRECTORY_READS
+    stop = _after_pixels() if pixels else _at_pixels
     if meta.get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
         # pydicom would inflate without a limit.
         inflated = cast(BinaryIO, _BoundedFile(_inflate(file)))
-        dataset = read_dataset(inflated, False, True, stop_when=None if pixels else _at_pixels)
+        dataset = read_dataset(inflated, False, True, stop_when=stop)
         dataset.file_meta = FileMetaDataset(meta)
         return dataset
     stream.seek(0)
     bounded.has_pixels = pixels
-    dataset = dcmread(stream, stop_before_pixels=not pixels, force=True)
+    dataset = read_partial(stream, stop, force=True)
     if not dataset.file_meta.get("TransferSyntaxUID"):
         dataset.file_meta.TransferSyntaxUID = native_syntax(dataset)
     return dataset
@@ -89,6 +92,18 @@ def native_syntax(dataset: Dataset) -> UID:
 
 def _at_pixels(tag: BaseTag, vr: str | None, length: int) -> bool:
     return tag.group == 0x7FE0
+
+
+def _after_pixels() -> Callable[[BaseTag, str | None, int], bool]:
+    """A stop for what follows the pixel data, which may be padding that is no element."""
+    seen = False
+
+    def stop(tag: BaseTag, vr: str | None, length: int) -> bool:
+        nonlocal seen
+        was_seen, seen = seen, seen or tag == _PIXEL_DATA
+        return was_seen
+
+    return stop
 
 
 def _inflate(file: BinaryIO) -> BinaryIO:

@@ -1,4 +1,4 @@
-"""DICOM's grey-scale chain: padding, modality transform, one VOI step, one inversion."""
+"""DICOM's grey-scale chain: padding, modality transform, one VOI step, one inversion, shutters."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +13,7 @@ from kgrrg_sdk.errors import UnreadableImageError, UnsuitableImageError
 from kgrrg_sdk.imaging.colour import grey_channel
 from kgrrg_sdk.imaging.header import code_of, number_of
 from kgrrg_sdk.imaging.preprocess import WORKING_SIDE, shrink
+from kgrrg_sdk.imaging.shutter import Mask, shutter_opening
 
 Values = NDArray[np.float64]
 Transform = Callable[[Values], Values]
@@ -23,16 +24,31 @@ _LEAST_VISIBLE_SHARE = 0.65
 
 def displayed(stored: NDArray[Any], dataset: Dataset) -> tuple[Pixels, list[str]]:
     """The image as a viewer shows it, bone bright and shrunk, and warnings about its header."""
+    warnings: list[str] = []
+    opening = shutter_opening(dataset, stored.shape[:2], warnings)
+    pixels = _grey(stored, dataset, opening, warnings)
+    if opening is None:
+        return pixels, warnings
+    # Black, whatever shade the header asks for, and also where a shrunk pixel is only partly hidden.
+    visible = shrink(opening) == 1
+    return np.where(visible, pixels, pixels.min(where=visible, initial=pixels.max())), warnings
+
+
+def _grey(stored: NDArray[Any], dataset: Dataset, opening: Mask | None, warnings: list[str]) -> Pixels:
     photometric = code_of(dataset, "PhotometricInterpretation")
     if photometric == "PALETTE COLOR":
-        return shrink(grey_channel(apply_color_lut(stored, dataset))), []
+        return shrink(grey_channel(apply_color_lut(stored, dataset)))
     if stored.ndim == 3:
-        return shrink(grey_channel(stored)), []
+        stored = grey_channel(stored)
+        if not photometric.startswith("MONOCHROME"):
+            return shrink(stored)
+    if photometric.startswith(("RGB", "YBR")):  # The tag is wrong, or the colour channels were empty.
+        photometric = "MONOCHROME2"
     if photometric not in ("", "MONOCHROME1", "MONOCHROME2"):
         raise UnreadableImageError("PhotometricInterpretation does not fit an image with one channel")
 
-    warnings: list[str] = []
-    sample = stored[:: max(1, len(stored) // 256), :: max(1, stored.shape[1] // 256)].astype(np.float64)
+    grid = np.s_[:: max(1, len(stored) // 256), :: max(1, stored.shape[1] // 256)]
+    sample = (stored[grid] if opening is None else stored[grid][opening[grid]]).astype(np.float64)
     sample = sample[~_is_padding(sample, dataset)]
     if sample.size == 0 or sample.min() == sample.max():
         raise UnsuitableImageError("the image is blank")
@@ -48,15 +64,15 @@ def displayed(stored: NDArray[Any], dataset: Dataset) -> tuple[Pixels, list[str]
 
     if stored.itemsize > 2:
         strips = [chain(strip.astype(np.float64)) for strip in np.array_split(stored, 16)]
-        return shrink(np.concatenate(strips)), warnings
+        return shrink(np.concatenate(strips))
     if max(stored.shape) >= 2 * WORKING_SIDE and can_be_averaged(dataset):
         strips = np.array_split(shrink(stored), 16)
-        return np.concatenate([chain(strip.astype(np.float64)) for strip in strips]), warnings
+        return np.concatenate([chain(strip.astype(np.float64)) for strip in strips])
     # Run the chain once for each possible value, not for each pixel.
     unsigned = f"u{stored.itemsize}"
     stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
     every_value = np.arange(256**stored.itemsize, dtype=unsigned).view(stored.dtype)
-    return shrink(chain(every_value.astype(np.float64))[stored.view(unsigned)]), warnings
+    return shrink(chain(every_value.astype(np.float64))[stored.view(unsigned)])
 
 
 def can_be_averaged(dataset: Dataset) -> bool:

@@ -1,5 +1,6 @@
 """PNG, JPEG and TIFF files, at their full depth."""
 
+import io
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -8,7 +9,9 @@ from PIL import ExifTags, Image
 
 from kgrrg_sdk.errors import ImageTooLargeError, UnsuitableImageError
 from kgrrg_sdk.imaging.colour import grey_channel
+from kgrrg_sdk.imaging.jpeg import decode_whole
 from kgrrg_sdk.imaging.limits import MAX_PIXELS, check_dimensions
+from kgrrg_sdk.imaging.truncation import check_png, check_tiff
 
 FORMATS = ("PNG", "JPEG", "TIFF")
 SIGNATURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -28,8 +31,9 @@ _ORIENTATIONS = {
 
 def read_picture(file: BinaryIO) -> NDArray[Any]:
     """The picture as a viewer shows it on black."""
+    content = file.read()
     try:
-        image = Image.open(file, formats=FORMATS)
+        image = Image.open(io.BytesIO(content), formats=FORMATS)
     except Image.DecompressionBombError:
         raise ImageTooLargeError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
     _check(image)
@@ -38,16 +42,31 @@ def read_picture(file: BinaryIO) -> NDArray[Any]:
         import imagecodecs
 
         check_dimensions(image.height, image.width, 8)
-        file.seek(0)
-        return _as_shown(imagecodecs.png_decode(file.read()), image)
-    return grey_of_image(image)
+        pixels = imagecodecs.png_decode(content)
+    elif image.format == "PNG":
+        pixels = _pixels(image)
+        check_png(content, image)
+    elif image.format == "TIFF":
+        check_tiff(content, image)
+        pixels = _pixels(image)
+    else:
+        pixels = decode_whole(content, _decode_jpeg)
+    return _as_shown(pixels, image)
 
 
 def grey_of_image(image: Image.Image) -> NDArray[Any]:
     """A copy of a PIL image's grey values, as a viewer shows them on black."""
     _check(image)
+    return _as_shown(_pixels(image), image)
+
+
+def _pixels(image: Image.Image) -> NDArray[Any]:
     is_plain = image.mode in ("L", "LA", "RGB", "RGBA", "I", "F") or image.mode.startswith("I;16")
-    return _as_shown(np.asarray(image if is_plain else image.convert("RGBA")), image)
+    return np.asarray(image if is_plain else image.convert("RGBA"))
+
+
+def _decode_jpeg(stream: bytes) -> NDArray[Any]:
+    return _pixels(Image.open(io.BytesIO(stream), formats=("JPEG",)))
 
 
 def _check(image: Image.Image) -> None:
