@@ -70,6 +70,7 @@ class Thresholds(StrEnum):
 class Split(StrEnum):
     test = "test"
     val = "val"
+    all = "all"
 
 
 Data = Annotated[
@@ -265,7 +266,9 @@ def spool(
 
 @app.command()
 def train(
-    data: Data,
+    data: Annotated[
+        list[Path], Argument(help="One or more data sets: CSV tables of your studies, or public collections.")
+    ],
     output: Annotated[Path, Option(help="The checkpoint's folder.")] = Path("checkpoint"),
     preset: Annotated[
         Preset, Option(help="`paper` is the paper's recipe, and wants a GPU.")
@@ -320,6 +323,7 @@ def train(
         from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT
         from kgrrg.trainer.config import PRESETS
         from kgrrg.trainer.data.formats import load_data
+        from kgrrg.trainer.data.study import DataSet
         from kgrrg.trainer.engine.hardware import accelerator, keep_freed_memory
         from kgrrg.trainer.options import Options
         from kgrrg.trainer.start import default_start, settings_of
@@ -345,7 +349,7 @@ def train(
         keep_freed_memory()
         if not accelerator().is_main_process:
             logging.getLogger("kgrrg").setLevel(logging.ERROR)
-        studies = load_data(data).under(licence)
+        studies = DataSet.joined([load_data(path) for path in dict.fromkeys(data)]).under(licence)
         pipeline.train(
             studies, output, config, name, keep_work, start or default_start(studies, config), graph
         )
@@ -402,7 +406,9 @@ def export(
 def evaluate(
     data: Data,
     model: Model = None,
-    split: Annotated[Split, Option(help="Make every choice on val.")] = Split.test,
+    split: Annotated[
+        Split, Option(help="Make every choice on val. `all` is for data that the model never saw.")
+    ] = Split.test,
     beam: Beam = None,
     operating_point: OperatingPoint = Thresholds.balanced,
     frontal_only: Annotated[bool, Option("--frontal-only", help="Leave the lateral views out.")] = False,
@@ -455,7 +461,7 @@ def index(
         raise typer.BadParameter("--remove takes only --model, --output and --encoder")
     with _plain_errors(extra="export"):
         from kgrrg.export.indexing.update import add_studies, remove_studies
-        from kgrrg.trainer.data.formats import load_data
+        from kgrrg.trainer.data.formats import load_reported
         from kgrrg.trainer.data.tables import read_table
         from kgrrg_sdk.bundle import BUNDLE, DEFAULT_BUNDLE
 
@@ -463,9 +469,7 @@ def index(
         if remove:
             remove_studies(model, [row["study"] for row in read_table(data, ["study"])], output, encoder)
         else:
-            add_studies(
-                model, load_data(data, with_splits=False).studies, output, with_text, encoder, force, entities
-            )
+            add_studies(model, load_reported(data), output, with_text, encoder, force, entities)
         typer.echo(output)
 
 

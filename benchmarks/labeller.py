@@ -4,28 +4,32 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from tabulate import tabulate
 
 from kgrrg.trainer.data.iu import load_iu
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.data.tables import read_table
 from kgrrg.trainer.evaluation.statistics import micro_f1
-from kgrrg.trainer.evaluation.texts import MAIN, label_table
-from kgrrg.trainer.targets.label_columns import LABEL_COLUMNS, labels_of
-from kgrrg_sdk.findings.schema import with_implied
+from kgrrg.trainer.targets.label_columns import LABEL_COLUMNS, marks_of
+from kgrrg.trainer.targets.labels import Mark
+from kgrrg_sdk.findings.schema import NO_FINDING, STANDARD
 from kgrrg_sdk.text.labeller import asserted_findings
 
 
 def read_chexpert(folder: Path) -> dict[str, frozenset[str]]:
     return {
-        f"CXR{row['uid']}": with_implied({name for name, present in labels_of(row).items() if present})
+        f"CXR{row['uid']}": STANDARD.with_parents(
+            {name for name, mark in marks_of(row).items() if mark is Mark.PRESENT} - {NO_FINDING}
+        )
         for row in read_table(folder / "chexpert_labels.csv", ["uid"], LABEL_COLUMNS)
     }
 
 
 def scores(truth: Sequence[frozenset[str]], found: Sequence[frozenset[str]]) -> list[float]:
-    wanted, got = label_table(truth), label_table(found)
-    return [len(truth), micro_f1(wanted[:, MAIN], got[:, MAIN]), micro_f1(wanted, got)]
+    wanted, got = (np.array([STANDARD.flags(present) for present in side]) for side in (truth, found))
+    main = np.isin(STANDARD.names, STANDARD.main_names)
+    return [len(truth), micro_f1(wanted[:, main], got[:, main]), micro_f1(wanted, got)]
 
 
 def whole_report(study: Study) -> frozenset[str]:

@@ -1,17 +1,17 @@
 """From what any format says of each image, to studies."""
 
-import hashlib
 import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from kgrrg.trainer.data.study import Study
+from kgrrg.trainer.data.splits import check_split, with_made_split
+from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg.trainer.errors import DataError
-from kgrrg_sdk.findings.schema import with_implied
-from kgrrg_sdk.text.labeller import asserted_findings
+from kgrrg.trainer.targets.labels import Labelling, Mark
+from kgrrg_sdk.findings.schema import STANDARD, Schema
 from kgrrg_sdk.text.sections import Sections
 
 logger = logging.getLogger(__name__)
@@ -22,8 +22,6 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing"), "test"),
     "extra": "extra",
 }
-_TENTHS = ("val", "test", *["train"] * 8)
-_LEAST_HELD_OUT = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +35,7 @@ class Entry:
     patient: str = ""
     view: str = ""  # frontal or lateral
     split: str = ""
-    labels: Mapping[str, bool] = field(default_factory=dict)  # those that it lacks are read from the report
+    marks: Mapping[str, Mark] = field(default_factory=dict)  # those that it lacks are read from the report
     codes: frozenset[str] = frozenset()
 
 
@@ -58,40 +56,54 @@ class Unusable:
             logger.warning("\n  ".join([f"{self.source}: these are left out:", *faults]))
 
 
-def assemble(entries: Iterable[Entry], unusable: Unusable) -> tuple[Study, ...]:
-    """Group images whose view is known into studies, each with a split. What is left out is listed."""
+def assemble(
+    terms: tuple[str, str, str], entries: Iterable[Entry], unusable: Unusable, schema: Schema = STANDARD
+) -> DataSet:
+    """Group images whose view is known into studies, each with a split. What is left out is listed.
+
+    `terms` are the set's name, description and licence.
+    """
     grouped = defaultdict(list)
     for entry in entries:
         grouped[entry.study].append(entry)
-    studies, places = [], {}
+    studies, places, labelling = [], {}, Labelling(schema)
     for group in grouped.values():
         if not any(entry.image for entry in group):
             continue  # Each has been listed.
         if fault := _fault_of(group):
             unusable.add(", ".join(dict.fromkeys(entry.place for entry in group)), fault)
         else:
-            studies.append(_study_of(group, unusable.source))
+            studies.append(_study_of(group, labelling, unusable.source))
             places[group[0].study] = group[0].place
     unusable.tell()
     if not studies:
         raise DataError(f"{unusable.source}: no study can be used")
     if wordless := sum(not study.findings_text for study in studies):
         logger.info(
-            "%d of %d studies have no findings section, and teach labels alone", wordless, len(studies)
+            "%d of %d studies have no findings section, so only their labels count", wordless, len(studies)
         )
-    return tuple(_with_splits(studies, places, unusable.source))
+    if automatic := not any(study.split for study in studies):
+        studies = with_made_split(studies)
+    else:
+        check_split(studies, places, unusable.source)
+    return DataSet(*terms, tuple(studies), schema, automatic)
 
 
 def _fault_of(group: Sequence[Entry]) -> str | None:
-    if not any(any(entry.report) or entry.labels for entry in group):
-        return "the study has no labels, and no report with findings or an impression"
+    if not any(any(entry.report) for entry in group) and set(_marks(group).values()) <= {Mark.UNKNOWN}:
+        return "the study has no known label, and no report with findings or an impression"
     for name in ("report", "patient"):
         if len({value for entry in group if any(value := getattr(entry, name))}) > 1:
             return f"one study has more than one {name}"
     return None
 
 
-def _study_of(group: Sequence[Entry], source: Path) -> Study:
+def _marks(group: Sequence[Entry]) -> dict[str, Mark]:
+    names = {name for entry in group for name in entry.marks}
+    return {name: max(entry.marks.get(name, Mark.EMPTY) for entry in group) for name in names}
+
+
+def _study_of(group: Sequence[Entry], labelling: Labelling, source: Path) -> Study:
     first, report = group[0], max((entry.report for entry in group), key=any)
     splits = set()
     for entry in group:
@@ -100,9 +112,7 @@ def _study_of(group: Sequence[Entry], source: Path) -> Study:
         splits.add(_SPLITS.get(entry.split.lower(), ""))
     if len(splits - {""}) > 1:
         raise DataError(f"{source}: the study of {first.place} is in more than one split")
-    stated = asserted_findings(f"{report.findings}. {report.impression}")
-    given = {name for entry in group for name in entry.labels}
-    marked = {name for entry in group for name, present in entry.labels.items() if present}
+    labels = labelling(_marks(group), report)
     frontals, laterals = (
         tuple(dict.fromkeys(entry.image for entry in group if entry.image and entry.view == view))
         for view in ("frontal", "lateral")
@@ -115,42 +125,7 @@ def _study_of(group: Sequence[Entry], source: Path) -> Study:
         laterals=laterals,
         findings_text=report.findings,
         impression=report.impression,
-        labels=with_implied(marked | (stated - given)),
+        labels=labels.present,
         codes=first.codes,
+        unknown=labels.unknown,
     )
-
-
-def _with_splits(studies: list[Study], places: Mapping[str, str], source: Path) -> list[Study]:
-    if not any(study.split for study in studies):
-        split_of = _split_patients({study.patient for study in studies})
-        owner: dict[Path, str] = {}
-        for study in studies:
-            for path in study.frontals + study.laterals:  # Two that share an image go to one side.
-                split_of[study.patient] = split_of[owner.setdefault(path, study.patient)]
-        studies = [replace(study, split=split_of[study.patient]) for study in studies]
-    first_with: dict[object, Study] = {}
-    for study in studies:
-        if not study.split:
-            raise DataError(f"{source}: {places[study.id]} has no split; give every study one, or none")
-        for shared in (study.patient, *study.frontals, *study.laterals):
-            other = first_with.setdefault(shared, study)
-            if other.split != study.split and {other.split, study.split} != {"train", "extra"}:
-                raise DataError(
-                    f"{source}: {places[other.id]} ({other.split}) and {places[study.id]} ({study.split}) are of "
-                    f"one {'image' if isinstance(shared, Path) else 'patient'}, which would leak between splits"
-                )
-    return studies
-
-
-def _split_patients(patients: set[str]) -> dict[str, str]:
-    """By a hash of the patient, so that people stay on their side when the table grows."""
-    hashes = {patient: int.from_bytes(hashlib.sha256(patient.encode()).digest()[:8]) for patient in patients}
-    split_of = {
-        patient: _TENTHS[hashes[patient] % 10] for patient in sorted(patients, key=hashes.__getitem__)
-    }
-    # Chance can leave a small table with no one to validate or test on.
-    for split in ("val", "test"):
-        spare = [patient for patient in split_of if split_of[patient] == "train"][_LEAST_HELD_OUT:]
-        lacking = max(0, _LEAST_HELD_OUT - list(split_of.values()).count(split))
-        split_of.update(dict.fromkeys(spare[:lacking], split))
-    return split_of

@@ -1,5 +1,6 @@
 """Tell which format a data set is in, and read it."""
 
+import logging
 from pathlib import Path
 
 from kgrrg.trainer.data.iu import REPORTS_TABLE, load_iu
@@ -7,8 +8,10 @@ from kgrrg.trainer.data.mimic import find_table, load_mimic
 from kgrrg.trainer.data.open_i import load_open_i, report_files
 from kgrrg.trainer.data.r2gen import load_r2gen
 from kgrrg.trainer.data.site_table import load_site_table
-from kgrrg.trainer.data.study import DataSet
+from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg.trainer.errors import DataError
+
+logger = logging.getLogger(__name__)
 
 
 def load_data(path: Path, with_splits: bool = True) -> DataSet:
@@ -29,3 +32,13 @@ def load_data(path: Path, with_splits: bool = True) -> DataSet:
         f"{path} holds none of the Indiana, MIMIC-CXR-JPG and R2Gen layouts; for your own studies, give the "
         "CSV table itself, with the columns study, image and report"
     )
+
+
+def load_reported(path: Path) -> list[Study]:
+    """The studies that have a report, whatever their split. The others hold no knowledge to index."""
+    studies = load_data(path, with_splits=False).studies
+    if not (reported := [study for study in studies if study.has_report]):
+        raise DataError(f"{path}: no study has a report, so there is no knowledge to index")
+    if lacking := len(studies) - len(reported):
+        logger.warning("%d of %d studies have no report, and are left out", lacking, len(studies))
+    return reported

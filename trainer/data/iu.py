@@ -5,10 +5,11 @@ from pathlib import Path
 
 from kgrrg.trainer.data.entries import Entry, Unusable, assemble
 from kgrrg.trainer.data.study import DataSet
-from kgrrg.trainer.data.tables import Row, read_table
+from kgrrg.trainer.data.tables import Row, is_missing, read_table
 from kgrrg.trainer.errors import DataError
+from kgrrg.trainer.targets.labels import Mark
 from kgrrg.trainer.targets.mesh import mesh_labels, mesh_terms
-from kgrrg_sdk.findings.schema import LABELS
+from kgrrg_sdk.findings.schema import STANDARD
 from kgrrg_sdk.text.sections import Sections
 
 IU = (
@@ -33,15 +34,15 @@ def load_iu(folder: Path) -> DataSet:
             raise DataError(f"{folder / 'split.csv'}: uid {uid} has no {lacking}")
         row = reports[uid]
         report, coded = (
-            Sections(row["findings"], row["impression"]),
-            (coded_labels(row["mesh"]), mesh_terms(row["mesh"])),
+            Sections(row.given("findings"), row.given("impression")),
+            (coded_marks(row["mesh"]), mesh_terms(row.given("mesh"))),
         )
         # The collection holds one study for each patient.
         entries += [
             Entry(f"uid {uid}", f"CXR{uid}", path, report, uid, view, splits.get(uid, ""), *coded)
             for view, path in images[uid]
         ]
-    return DataSet(*IU, assemble(entries, Unusable(folder)))
+    return assemble(IU, entries, Unusable(folder))
 
 
 def read_splits(folder: Path) -> dict[str, str]:
@@ -55,10 +56,12 @@ def read_splits(folder: Path) -> dict[str, str]:
     return splits
 
 
-def coded_labels(mesh: str) -> dict[str, bool]:
-    """Every label, from a study's MeSH codes."""
+def coded_marks(mesh: str) -> dict[str, Mark]:
+    """A mark for every finding, from a study's MeSH codes; or none, if it was never coded."""
+    if is_missing(mesh):
+        return {}
     present = mesh_labels(mesh)
-    return {name: name in present for name in LABELS}
+    return {name: Mark.PRESENT if name in present else Mark.EMPTY for name in STANDARD.names}
 
 
 def _by_uid(path: Path, columns: tuple[str, ...]) -> dict[str, Row]:

@@ -8,8 +8,8 @@ from kgrrg.trainer.data.site_table import VIEWS
 from kgrrg.trainer.data.study import DataSet
 from kgrrg.trainer.data.tables import read_table
 from kgrrg.trainer.errors import DataError
-from kgrrg.trainer.targets.label_columns import LABEL_COLUMNS, labels_of
-from kgrrg_sdk.text.sections import Sections, cut_sections
+from kgrrg.trainer.targets.label_columns import LABEL_COLUMNS, marks_of
+from kgrrg_sdk.text.sections import cut_sections
 
 MIMIC = (
     "mimic",
@@ -24,7 +24,7 @@ def find_table(folder: Path, name: str) -> Path | None:
 
 
 def load_mimic(folder: Path) -> DataSet:
-    """Labels come from the CheXpert table if it is there."""
+    """The collection, labelled by its CheXpert table if that is there. A study in it needs no report."""
     split, metadata, chexpert = (find_table(folder, name) for name in ("split", "metadata", "chexpert"))
     if not split or not metadata:
         raise DataError(f"{folder}: MIMIC-CXR-JPG needs its split and metadata tables")
@@ -41,7 +41,8 @@ def load_mimic(folder: Path) -> DataSet:
         patient, place = row["subject_id"], f"row {row.number} of {split.name}"
         study = folder / "files" / f"p{patient[:2]}" / f"p{patient}" / f"s{row['study_id']}"
         try:
-            report, labels = _report(study.with_suffix(".txt")), labels_of(labelled.get(row["study_id"], {}))
+            marks, text = marks_of(labelled.get(row["study_id"], {})), study.with_suffix(".txt")
+            report = cut_sections(text.read_text("utf-8") if text.exists() or not marks else "")
         except OSError as error:
             unusable.add(
                 place, f"{error.filename}: {error.strerror}; the reports are in mimic-cxr-reports.zip"
@@ -51,9 +52,5 @@ def load_mimic(folder: Path) -> DataSet:
         else:
             view = VIEWS.get(views.get(row["dicom_id"], "").lower(), "")
             image = study / f"{row['dicom_id']}.jpg"
-            entries.append(Entry(place, study.name, image, report, patient, view, row["split"], labels))
-    return DataSet(*MIMIC, assemble(screen(entries, unusable), unusable))
-
-
-def _report(path: Path) -> Sections:
-    return cut_sections(path.read_text("utf-8"))
+            entries.append(Entry(place, study.name, image, report, patient, view, row["split"], marks))
+    return assemble(MIMIC, screen(entries, unusable), unusable)

@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from kgrrg.trainer.data.entries import Entry, Unusable, assemble
-from kgrrg.trainer.data.iu import IU, coded_labels, read_splits
+from kgrrg.trainer.data.iu import IU, coded_marks, read_splits
 from kgrrg.trainer.data.screening import screen
 from kgrrg.trainer.data.study import DataSet
 from kgrrg.trainer.targets.mesh import mesh_terms
@@ -29,7 +29,7 @@ def load_open_i(folder: Path) -> DataSet:
             unusable.add(path.name, str(error))
         else:
             entries += [entry for entry in own if entry.split or not splits]
-    return DataSet(*IU, assemble(screen(entries, unusable), unusable))
+    return assemble(IU, screen(entries, unusable), unusable)
 
 
 def read_report(path: Path, images: dict[str, Path], splits: dict[str, str]) -> Iterator[Entry]:
@@ -49,6 +49,6 @@ def read_report(path: Path, images: dict[str, Path], splits: dict[str, str]) -> 
             report=Sections(texts.get("FINDINGS", ""), texts.get("IMPRESSION", "")),
             patient=study.removeprefix("CXR"),
             split=splits.get(study.removeprefix("CXR"), ""),
-            labels=coded_labels(mesh),
+            marks=coded_marks(mesh),
             codes=mesh_terms(mesh),
         )

@@ -9,6 +9,7 @@ from kgrrg.trainer.data.iu import IU
 from kgrrg.trainer.data.mimic import MIMIC
 from kgrrg.trainer.data.screening import screen
 from kgrrg.trainer.data.study import UNSTATED_LICENCE, DataSet
+from kgrrg.trainer.data.tables import given
 from kgrrg.trainer.errors import DataError
 from kgrrg_sdk.text.sections import cut_sections
 
@@ -24,7 +25,7 @@ class _Example(msgspec.Struct):
 
 
 def load_r2gen(path: Path) -> DataSet:
-    """The file gives neither views nor labels."""
+    """The studies of the file, which gives neither views nor labels."""
     try:
         splits = msgspec.json.decode(path.read_text("utf-8-sig"), type=dict[str, list[_Example]])
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -32,10 +33,10 @@ def load_r2gen(path: Path) -> DataSet:
     entries = [
         Entry(
             place=f"{split}[{number}]",
-            study=str(example.study_id or example.id),
+            study=given(str(example.study_id)) or str(example.id),
             image=path.parent / "images" / image,
-            report=cut_sections(example.report),
-            patient=str(example.subject_id or ""),
+            report=cut_sections(given(example.report)),
+            patient=given(str(example.subject_id)),
             split=split,
         )
         for split, examples in splits.items()
@@ -48,4 +49,4 @@ def load_r2gen(path: Path) -> DataSet:
     elif any(entry.patient for entry in entries):
         terms = MIMIC
     unusable = Unusable(path)
-    return DataSet(*terms, assemble(screen(entries, unusable), unusable))
+    return assemble(terms, screen(entries, unusable), unusable)

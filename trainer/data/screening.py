@@ -8,6 +8,7 @@ from functools import partial
 from tqdm import tqdm
 
 from kgrrg.trainer.data.entries import Entry, Unusable
+from kgrrg.trainer.data.tables import given
 from kgrrg_sdk.backends.cpu import CpuBackend
 from kgrrg_sdk.bundle import DEFAULT_BUNDLE, Bundle
 from kgrrg_sdk.errors import InputError
@@ -53,4 +54,4 @@ def _screened(bundle: Bundle, backend: CpuBackend, entry: Entry) -> Entry | str:
             view = verdict.projection
     except InputError as error:
         return str(error)
-    return replace(entry, view=view, patient=entry.patient or radiograph.header.patient_id or "")
+    return replace(entry, view=view, patient=entry.patient or given(radiograph.header.patient_id or ""))

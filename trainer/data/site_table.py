@@ -1,17 +1,25 @@
 """A site's own table: a row for each image."""
 
+import logging
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from kgrrg.trainer.data.entries import Entry, Unusable, assemble
 from kgrrg.trainer.data.screening import screen
+from kgrrg.trainer.data.site_findings import site_schema
 from kgrrg.trainer.data.study import UNSTATED_LICENCE, DataSet
 from kgrrg.trainer.data.tables import Row, read_table
 from kgrrg.trainer.errors import DataError
-from kgrrg.trainer.targets.label_columns import LABEL_COLUMNS, labels_of
+from kgrrg.trainer.targets.label_columns import LABEL_COLUMNS, OWN_COLUMN, label_columns, marks_of
+from kgrrg.trainer.targets.labels import Mark
+from kgrrg_sdk.findings.schema import STANDARD
 from kgrrg_sdk.text.sections import cut_sections
 
+logger = logging.getLogger(__name__)
+
+SITE = ("site", "a site's own studies", UNSTATED_LICENCE)
 VIEWS = {
     **dict.fromkeys(("frontal", "pa", "ap"), "frontal"),
     **dict.fromkeys(("lateral", "lat", "ll", "rl"), "lateral"),
@@ -22,35 +30,59 @@ _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
 
 
 def load_site_table(path: Path, with_splits: bool = True) -> DataSet:
-    """Image paths are relative to the table. Without `with_splits`, every study is `extra`."""
-    optional = ["patient", "view", "split", *LABEL_COLUMNS]
+    """The table's studies. Image paths are relative to it. Without `with_splits`, every study is `extra`."""
+    optional = ["report", "patient", "view", "split", *LABEL_COLUMNS]
+    if not (rows := read_table(path, ("study", "image"), optional, OWN_COLUMN, tell_unused=True)):
+        raise DataError(f"{path}: no study can be used")
+    try:
+        columns = label_columns(rows[0])
+    except ValueError as error:
+        raise DataError(f"{path}: {error}") from error
+    if not columns and "report" not in rows[0]:
+        raise DataError(
+            f"{path}: the table needs a report column, or label columns such as effusion or finding:NAME"
+        )
+    schema = site_schema(path, columns.values())
+    if unmarked := [name for name in schema.names[len(STANDARD) :] if name not in columns.values()]:
+        logger.info(
+            "%s: these findings have no column, and are read from the reports: %s", path, ", ".join(unmarked)
+        )
+    # One row may name the patient for all, whatever the other rows' files say.
+    patients = {row["study"]: row["patient"] for row in rows if row.given("patient")}
     unusable, entries = Unusable(path), []
-    for row in read_table(path, ("study", "image", "report"), optional, tell_unused=True):
+    for row in rows:
         if rounded := [name for name in ("study", "patient") if _ROUNDED_NUMBER.fullmatch(row.get(name, ""))]:
             raise DataError(
                 f"{path}: in row {row.number}, a spreadsheet has rounded the {rounded[0]} number, so that others "
                 "may now be the same; format that column as text and enter it again"
             )
-        if row["study"]:
-            entry = _entry_of(row, path.parent, unusable)
+        if row.given("study"):
+            entry = _entry_of(row, columns, path.parent, unusable)
+            entry = replace(entry, patient=entry.patient or patients.get(entry.study, ""))
             entries.append(entry if with_splits else replace(entry, split="extra"))
         else:
-            unusable.add(f"row {row.number}", "the study is empty")
-    return DataSet(
-        "site", "a site's own studies", UNSTATED_LICENCE, assemble(screen(entries, unusable), unusable)
+            unusable.add(f"row {row.number}", "the study has no id")
+    return assemble(SITE, screen(entries, unusable), unusable, schema)
+
+
+def _entry_of(row: Row, columns: Mapping[str, str], folder: Path, unusable: Unusable) -> Entry:
+    entry = Entry(
+        f"row {row.number}",
+        row["study"],
+        None,
+        cut_sections(row.given("report")),
+        row.given("patient"),
+        split=row.given("split"),
+        # If this row cannot be read, the empty cells of the study's other rows must not make it normal.
+        marks=dict.fromkeys(columns.values(), Mark.UNKNOWN),
     )
-
-
-def _entry_of(row: Row, folder: Path, unusable: Unusable) -> Entry:
-    report, place = cut_sections(row["report"]), f"row {row.number}"
-    entry = Entry(place, row["study"], None, report, row.get("patient", ""), split=row.get("split", ""))
     try:
-        entry = replace(entry, labels=labels_of(row))
-        if not row["image"]:
+        entry = replace(entry, marks=marks_of(row, columns))
+        if not row.given("image"):
             raise ValueError("the image is empty")
-        if (view := VIEWS.get(row.get("view", "").lower())) is None:
+        if (view := VIEWS.get(row.given("view").lower())) is None:
             raise ValueError(f"the view is {row['view'][:20]!r}; use frontal, lateral, PA, AP or nothing")
     except ValueError as error:
-        unusable.add(place, str(error))
+        unusable.add(entry.place, str(error))
         return entry
     return replace(entry, image=folder / row["image"].replace("\\", "/"), view=view)

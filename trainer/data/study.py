@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
+from kgrrg.trainer.errors import DataError
 from kgrrg_sdk.findings.schema import NO_FINDING, STANDARD, Schema
 
 UNSTATED_LICENCE = "not stated by the model's owner"
-_AND = "; and "
+AND = "; and "
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,16 @@ class Study:
         """The first frontal and the first lateral image, where the study has them."""
         return self.frontals[:1] + self.laterals[:1]
 
+    @property
+    def images(self) -> tuple[Path, ...]:
+        """Every image, the frontal ones first."""
+        return self.frontals + self.laterals
+
+    @property
+    def has_report(self) -> bool:
+        """Whether it has a findings section or an impression."""
+        return bool(self.findings_text or self.impression)
+
     def label_row(self, schema: Schema) -> list[float]:
         """For each label of `schema`: 1 if it is present, 0 if it is absent, and NaN if it is unknown."""
         unknown = self.unknown
@@ -49,27 +61,37 @@ class DataSet:
     licence: str
     studies: tuple[Study, ...]
     schema: Schema = STANDARD
+    automatic_split: bool = False  # the source gave none, so one was made by patient
 
     @staticmethod
     def joined(datasets: Sequence["DataSet"]) -> "DataSet":
-        """Several as one. Each study is unknown for the findings that its own set lacks."""
-        if len(datasets) == 1:
-            return datasets[0]
-        schema = datasets[0].schema.extended(finding for data in datasets for finding in data.schema)
-        studies: dict[str, Study] = {}
-        for number, data in enumerate(datasets, start=1):
-            lacking = frozenset(schema.names) - frozenset(data.schema.names)
-            for study in data.studies:
-                name = f"{number}:{study.id}" if study.id in studies else study.id
-                patient = f"{number}:{study.patient}"
-                studies[name] = replace(study, id=name, patient=patient, unknown=study.unknown | lacking)
-        return DataSet(
-            "+".join(dict.fromkeys(data.name for data in datasets)),
-            _AND.join(dict.fromkeys(data.description for data in datasets)),
-            UNSTATED_LICENCE,
-            tuple(studies.values()),
-            schema,
-        ).under(_AND.join(data.licence for data in datasets))
+        """Several as one. Each study is unknown for the findings that its own set lacks.
+
+        Raises `DataError` if an image is on two sides of given splits, or a finding has two definitions.
+        """
+        from kgrrg.trainer.data.joining import join  # which builds on this module
+
+        if not datasets:
+            raise DataError("no data set is given")
+        return datasets[0] if len(datasets) == 1 else join(datasets)
+
+    def in_terms_of(self, schema: Schema) -> "DataSet":
+        """The same studies, labelled with the findings of `schema`. Those that this set lacks are unknown."""
+        names = frozenset(schema.names)
+        lacking = names - frozenset(self.schema.names)
+
+        @cache
+        def relabelled(
+            labels: frozenset[str], unknown: frozenset[str]
+        ) -> tuple[frozenset[str], frozenset[str]]:
+            present = schema.with_parents(labels & names)
+            return present, ((unknown & names) | lacking) - present
+
+        studies = []
+        for study in self.studies:
+            labels, unknown = relabelled(study.labels, study.unknown)
+            studies.append(replace(study, labels=labels, unknown=unknown))
+        return replace(self, studies=tuple(studies), schema=schema)
 
     def split(self, *names: str) -> list[Study]:
         """The studies of the named splits, in order."""
@@ -81,9 +103,9 @@ class DataSet:
 
     def under(self, licence: str | None) -> "DataSet":
         """The same studies under `licence` as well. Terms that are already stated cannot be shed."""
-        parts = (part for text in (licence or "", self.licence) for part in text.split(_AND))
+        parts = (part for text in (licence or "", self.licence) for part in text.split(AND))
         terms = [part for part in dict.fromkeys(parts) if part not in ("", UNSTATED_LICENCE)]
-        return replace(self, licence=_AND.join(terms) or UNSTATED_LICENCE)
+        return replace(self, licence=AND.join(terms) or UNSTATED_LICENCE)
 
     @property
     def training(self) -> list[Study]:

@@ -3,13 +3,23 @@
 import csv
 import gzip
 import logging
+import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from kgrrg.trainer.errors import DataError
 
 logger = logging.getLogger(__name__)
+
+# What databases, data frames, spreadsheets and people write for a value that they lack.
+_MISSING = re.compile(
+    r"[(<\[]?(?:null|nan|nat|n/?a|n\.a|none|nil|undefined|unknown|missing|blank|empty|not (?:available|applicable))"
+    r"[)>\]]?\.?|#(?:n/a|null!|value!|ref!|name\?|num!|div/0!)|\\n|[-–—?.]*",
+    re.IGNORECASE,
+)
+_DELIMITERS = ",;\t"
+_MOST_TITLE_LINES = 20
 
 
 class Row(dict[str, str]):
@@ -17,11 +27,29 @@ class Row(dict[str, str]):
 
     number: int
 
+    def given(self, column: str) -> str:
+        """The cell, or nothing if its value or its column is missing."""
+        return given(self.get(column, ""))
+
+
+def is_missing(value: str) -> bool:
+    """Whether `value` is empty, or stands for no value as `NULL`, `NaN` and `n/a` do."""
+    return bool(_MISSING.fullmatch(value.strip()))
+
+
+def given(value: str) -> str:
+    """`value`, or nothing if it is missing."""
+    return "" if is_missing(value) else value
+
 
 def read_table(
-    path: Path, columns: Collection[str], optional: Collection[str] = (), tell_unused: bool = False
+    path: Path,
+    columns: Collection[str],
+    optional: Collection[str] = (),
+    matching: re.Pattern[str] | None = None,
+    tell_unused: bool = False,
 ) -> list[Row]:
-    """The `columns`, and those of `optional` that are there. Empty rows are left out.
+    """The `columns`, and any that are `optional` or `matching`. Empty rows, and titles above, are left out.
 
     Names are lower case with underscores; the file's may have capitals and spaces.
     """
@@ -33,8 +61,8 @@ def read_table(
             lines = file.readlines()
         if lines and lines[0].startswith("sep="):  # a hint for Excel, which it shows as no row
             del lines[0]
-        # Spreadsheets in many languages save CSV with semicolons.
-        delimiter = max(",;\t", key=next(filter(str.strip, lines), "").count)
+        titles, delimiter = _find_header(lines, columns)
+        lines[:titles] = ["\n"] * titles  # so that rows keep their numbers
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         rows = [[cell.strip() for cell in row] for row in reader]
     except OSError as error:
@@ -46,10 +74,14 @@ def read_table(
     except (UnicodeDecodeError, EOFError) as error:
         raise DataError(f"{path}: not a UTF-8 CSV table ({error}); save it as CSV UTF-8") from error
     numbered = [(number, row) for number, row in enumerate(rows, start=1) if any(row)]
-    header = ["_".join(name.lower().split()) for name in numbered[0][1]] if numbered else []
+    header = _names(numbered[0][1]) if numbered else []
     if missing := [name for name in columns if name not in header]:
         raise DataError(f"{path}: the first row must name the columns, and it lacks {', '.join(missing)}")
-    places = {name: header.index(name) for name in (*columns, *optional) if name in header}
+    places = {
+        name: place
+        for place, name in enumerate(header)
+        if name in columns or name in optional or (matching and matching.fullmatch(name))
+    }
     if repeated := [name for name, count in Counter(header).items() if count > 1 and name in places]:
         raise DataError(f"{path}: more than one column is named {repeated[0]}")
     if tell_unused and (unused := [name for name in header if name and name not in places]):
@@ -62,3 +94,16 @@ def read_table(
         result.append(row := Row({name: cells[place] for name, place in places.items()}))
         row.number = number
     return result
+
+
+def _find_header(lines: Sequence[str], columns: Collection[str]) -> tuple[int, str]:
+    """The number of lines above it, and its delimiter: spreadsheets in many languages use semicolons."""
+    for number, line in enumerate(lines[: _MOST_TITLE_LINES + 1]):
+        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+            if set(columns) <= set(_names(line.replace('"', "").split(delimiter))):
+                return number, delimiter
+    return 0, max(_DELIMITERS, key=next(filter(str.strip, lines), "").count)
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    return ["_".join(cell.lower().split()) for cell in cells]

@@ -5,20 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from kgrrg.trainer.data.study import DataSet
-from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.evaluation.language import protocol_words
 from kgrrg.trainer.targets.overlap import References
 from kgrrg_sdk import Report
 
 
-def choose_fixed_report(data: DataSet) -> str:
-    """The training report with the best BLEU-4 on the validation studies."""
+def choose_fixed_report(data: DataSet) -> str | None:
+    """The training report with the best BLEU-4 on the validation studies. None unless both have reports."""
     candidates, held_out = (
         [study.findings_text for study in data.split(split) if protocol_words(study.findings_text)]
         for split in ("train", "val")
     )
     if not candidates or not held_out:
-        raise DataError("the fixed-report baseline needs `train` and `val` studies with a findings section")
+        return None
     references, weights = References(held_out), np.full(len(held_out), 1 / len(held_out))
     return max(dict.fromkeys(candidates), key=lambda text: references.score(text, weights)[0])
 

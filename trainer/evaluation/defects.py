@@ -2,6 +2,7 @@
 
 import re
 
+from kgrrg_sdk.findings.schema import STANDARD, Schema
 from kgrrg_sdk.text.labeller import sentence_claims
 from kgrrg_sdk.text.sentences import split_sentences
 
@@ -31,10 +32,10 @@ _CANNOT_END = {
 }
 
 
-def find_defects(text: str) -> frozenset[str]:
+def find_defects(text: str, schema: Schema = STANDARD) -> frozenset[str]:
     """Which of `DEFECTS` the report `text` has."""
     sentences = split_sentences(text)
-    claims = [sentence_claims(sentence) for sentence in sentences]
+    claims = [sentence_claims(sentence, schema) for sentence in sentences]
     found = (
         _PLACEHOLDER.search(text.lower()),
         _COMPARISON.search(text.lower()),

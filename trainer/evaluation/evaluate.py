@@ -9,22 +9,30 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from kgrrg.trainer.data.study import DataSet
+from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.evaluation.controls import choose_fixed_report, from_shuffled_images, nearest_reports
 from kgrrg.trainer.evaluation.findings import FindingScores, score_finding
 from kgrrg.trainer.evaluation.language import Protocol
-from kgrrg.trainer.evaluation.statistics import Estimate, estimate, mean_auroc
-from kgrrg.trainer.evaluation.texts import MAIN, TextScores, label_table, score_texts
+from kgrrg.trainer.evaluation.statistics import (
+    Estimate,
+    auroc,
+    micro_f1,
+    over_known_cells,
+    over_known_columns,
+)
+from kgrrg.trainer.evaluation.texts import TextScores, Truth, score_texts, stated_table
 from kgrrg_sdk import InputError, Report, Reporter, __version__
-from kgrrg_sdk.text.labeller import asserted_findings
 
 logger = logging.getLogger(__name__)
+
+#: The split that holds every study.
+ALL = "all"
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The figures of one bundle on one split."""
+    """The figures of one bundle on one split. Texts are scored only for studies with a findings section."""
 
     model: str
     bundle_hash: str
@@ -35,13 +43,19 @@ class Evaluation:
     operating_point: str
     frontal_only: bool
     gate_overridden: int  # studies that the gate would have refused; they are scored all the same
-    drafts: TextScores
-    fixed_report: TextScores
+    drafts: TextScores | None
+    fixed_report: TextScores | None
     nearest_neighbour: TextScores | None
-    shuffled_images: TextScores
+    shuffled_images: TextScores | None
     agreement: float  # the share of studies whose text asserts exactly the findings listed as present
     findings: dict[str, FindingScores]
-    mean_auroc: Estimate  # of the five main findings
+    mean_auroc: Estimate  # of the main findings
+    finding_f1: Estimate  # of the main findings that are listed as present, over all the studies
+    main_findings: tuple[str, ...]
+    unscored_findings: tuple[str, ...]  # the data set has them, and the model does not
+    studies_with_text: int
+    total_studies: int  # in all splits
+    automatic_split: bool
 
 
 def evaluate(
@@ -52,21 +66,23 @@ def evaluate(
     frontal_only: bool = False,
     meteor: bool = False,
 ) -> Evaluation:
-    """Draft each study of `split` that has a findings section, from its image files."""
-    studies = [study for study in data.split(split) if study.findings_text]
+    """Draft each study of `split` from its image files, and score the model's findings where they are known."""
+    labels, schema = reporter.description.findings.labels, reporter.description.findings.schema
+    unscored = tuple(name for name in data.schema.names if name not in schema.names)
+    data = data.in_terms_of(schema)
+    studies = data.studies if split == ALL else data.split(split)
     if not studies:
-        raise DataError(f"the {split} split has no study with a findings section")
-    if meteor and not shutil.which("java"):
-        logger.warning("METEOR is left out, since it needs Java")
-        meteor = False
-    protocol = Protocol((study.findings_text for study in data.split("train")), meteor)
-    fixed = choose_fixed_report(data)
+        raise DataError(f"the {split} split has no study; --split all scores all {len(data.studies)}")
+    logger.info("scoring %s", scope(split, len(studies), len(data.studies), data.automatic_split))
     reports = [
-        _draft(reporter, study.views[:1] if frontal_only else study.frontals + study.laterals, beam)
+        _draft(reporter, study.views[:1] if frontal_only else study.images, beam)
         for study in tqdm(studies, desc=f"drafting {split}", mininterval=1)
     ]
-    texts, nearest = [report.text for report in reports], nearest_reports(data, reports)
-    truth, stated = label_table(study.labels for study in studies), label_table(map(asserted_findings, texts))
+    with_text = [
+        (study, report) for study, report in zip(studies, reports, strict=True) if study.findings_text
+    ]
+    drafts, fixed, nearest, shuffled = _score_systems(data, with_text, meteor) if with_text else [None] * 4
+    truth, stated = Truth.of(studies, schema), stated_table((report.text for report in reports), schema)
     probabilities = np.array([[finding.probability for finding in report.findings] for report in reports])
     present = np.array([[finding.present for finding in report.findings] for report in reports])
     return Evaluation(
@@ -79,19 +95,60 @@ def evaluate(
         operating_point=reporter.operating_point,
         frontal_only=frontal_only,
         gate_overridden=sum(report.gate_overridden for report in reports),
-        drafts=score_texts(studies, texts, protocol),
-        fixed_report=score_texts(studies, [fixed] * len(studies), protocol),
-        nearest_neighbour=score_texts(studies, nearest, protocol) if nearest else None,
-        shuffled_images=score_texts(studies, from_shuffled_images(reports), protocol),
+        drafts=drafts,
+        fixed_report=fixed,
+        nearest_neighbour=nearest,
+        shuffled_images=shuffled,
         agreement=round(float((stated == present).all(axis=1).mean()), 4),
         findings={
             label.name: score_finding(
-                truth[:, column], probabilities[:, column], present[:, column], label.assessed
+                truth.present[known, column],
+                probabilities[known, column],
+                present[known, column],
+                label.assessed,
             )
-            for column, label in enumerate(reporter.description.findings.labels)
+            for column, (label, known) in enumerate(zip(labels, truth.known.T, strict=True))
         },
-        mean_auroc=estimate(mean_auroc, truth[:, MAIN], probabilities[:, MAIN]),
+        mean_auroc=truth.on_main(over_known_columns(auroc), probabilities),
+        finding_f1=truth.on_main(over_known_cells(micro_f1), present),
+        main_findings=schema.main_names,
+        unscored_findings=unscored,
+        studies_with_text=len(with_text),
+        total_studies=len(data.studies),
+        automatic_split=data.automatic_split,
     )
+
+
+def scope(split: str, studies: int, total: int, automatic: bool) -> str:
+    """Which studies are scored, in words."""
+    if split == ALL:
+        return f"all {total} studies, with any that the model was trained on"
+    origin = ", made by patient since the data gives none" if automatic else ""
+    rest = " (--split all scores every study)" if studies < total else ""
+    return f"{studies} of {total} studies: the {split} split{origin}{rest}"
+
+
+def _score_systems(
+    data: DataSet, drafted: Sequence[tuple[Study, Report]], meteor: bool
+) -> list[TextScores | None]:
+    """The drafts, the fixed report, the nearest neighbours and the shuffled images. None for a control not had."""
+    if meteor and not shutil.which("java"):
+        logger.warning("METEOR is left out, since it needs Java")
+        meteor = False
+    studies, reports = [study for study, _ in drafted], [report for _, report in drafted]
+    # Without training reports, every word of the references would be outside the protocol's vocabulary.
+    vocabulary = [study for study in data.split("train") if study.findings_text] or studies
+    protocol, fixed = (
+        Protocol((study.findings_text for study in vocabulary), meteor),
+        choose_fixed_report(data),
+    )
+    systems = (
+        [report.text for report in reports],
+        [fixed] * len(studies) if fixed else None,
+        nearest_reports(data, reports),
+        from_shuffled_images(reports),
+    )
+    return [score_texts(studies, texts, protocol, data.schema) if texts else None for texts in systems]
 
 
 def _draft(reporter: Reporter, views: Sequence[Path], beam: int | None) -> Report:

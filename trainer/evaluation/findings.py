@@ -32,10 +32,11 @@ class FindingScores:
     specificity: Estimate
     roc: list[tuple[float, float]]  # false and true positive rates
     calibration: list[CalibrationBin]
+    studies: int  # those whose label is known
 
 
 def score_finding(truth: Flags, probabilities: Floats, present: Flags, assessed: bool) -> FindingScores:
-    """Each argument has an entry for each study."""
+    """The scores of one label. Each array has an entry for each study whose label is known."""
     area = estimate(auroc, truth, probabilities)
     curve = (
         np.transpose(roc_curve(truth, probabilities)[:2]).round(4).tolist() if area.value is not None else []
@@ -43,6 +44,7 @@ def score_finding(truth: Flags, probabilities: Floats, present: Flags, assessed:
     bins = np.digitize(probabilities, _BIN_EDGES)
     return FindingScores(
         assessed=assessed,
+        studies=len(truth),
         positives=int(truth.sum()),
         auroc=area,
         sensitivity=estimate(sensitivity, truth, present),

@@ -14,8 +14,7 @@ from tabulate import tabulate
 
 from kgrrg.trainer.evaluation.evaluate import Evaluation
 from kgrrg.trainer.evaluation.findings import FindingScores
-from kgrrg.trainer.evaluation.table import finding_table, heading, summary, text_table
-from kgrrg_sdk.findings.schema import MAIN_FINDINGS
+from kgrrg.trainer.evaluation.table import Table, finding_table, heading, summary, text_table
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
@@ -34,31 +33,47 @@ def save_evaluation(result: Evaluation, folder: Path) -> None:
 
 def to_html(result: Evaluation) -> str:
     """The page. It loads nothing from outside."""
-    texts, findings = (
-        tabulate(table, "firstrow", "html", disable_numparse=True)
-        for table in (text_table(result), finding_table(result))
-    )
-    plotted = {name: s for name, s in result.findings.items() if s.assessed or name in MAIN_FINDINGS}
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>Evaluation of {escape(result.model)}</title>
 <style>{_STYLE}</style>
 <h1>Evaluation of {escape(result.model)}</h1>
 <p>{escape(heading(result))}</p>
 <ul>{"".join(f"<li>{escape(line)}</li>" for line in summary(result))}</ul>
-<h2>Reports beside the controls</h2>
+{_text_section(result)}
+<h2>Findings</h2>
+{_html_table(finding_table(result))}
+{_plot_sections(result)}
+</html>
+"""
+
+
+def _text_section(result: Evaluation) -> str:
+    if not (table := text_table(result)):
+        return ""
+    return f"""<h2>Reports beside the controls</h2>
 <p>One fixed report gets high language scores and detects nothing. Finding F1, and its fall when the images
 are shuffled, show whether the drafts read the image.</p>
-{texts}
-<h2>Findings</h2>
-{findings}
-<h2>ROC curves</h2>
+{_html_table(table)}"""
+
+
+def _plot_sections(result: Evaluation) -> str:
+    plotted = {
+        name: scores
+        for name, scores in result.findings.items()
+        if scores.studies and (scores.assessed or name in result.main_findings)
+    }
+    if not plotted:
+        return ""
+    return f"""<h2>ROC curves</h2>
 <p>The dot is the operating point.</p>
 {_plots(plotted, _draw_roc, "1 − specificity", "sensitivity")}
 <h2>Calibration</h2>
 <p>Studies are grouped by probability. Bars are 95% intervals. A calibrated model is on the diagonal.</p>
-{_plots(plotted, _draw_calibration, "probability", "share with the finding")}
-</html>
-"""
+{_plots(plotted, _draw_calibration, "probability", "share with the finding")}"""
+
+
+def _html_table(table: Table) -> str:
+    return tabulate(table, "firstrow", "html", disable_numparse=True)
 
 
 def _plots(

@@ -24,10 +24,25 @@ class Estimate:
 
 def estimate(statistic: Statistic, *columns: NDArray[Any]) -> Estimate:
     """`statistic(*columns)`, with its interval. Each column has a row for each study."""
-    value = statistic(*columns)
-    return Estimate(
-        None if value is None else round(float(value), 4), bootstrap_interval(statistic, *columns)
-    )
+    if (value := statistic(*columns)) is None:
+        return Estimate(None)
+    return Estimate(round(float(value), 4), bootstrap_interval(statistic, *columns))
+
+
+def over_known_cells(statistic: Statistic) -> Statistic:
+    """`statistic` of all cells together, with a third argument that says which of them count."""
+    return lambda truth, predicted, known: statistic(truth[known], predicted[known]) if known.any() else None
+
+
+def over_known_columns(statistic: Statistic) -> Statistic:
+    """The mean of each column's `statistic`, where it has one, over the cells that a third argument marks."""
+
+    def mean(truth: Flags, predicted: NDArray[Any], known: Flags) -> float | None:
+        each = map(over_known_cells(statistic), truth.T, predicted.T, known.T)
+        values = [value for value in each if value is not None]
+        return float(np.mean(values)) if values else None
+
+    return mean
 
 
 def bootstrap_interval(statistic: Statistic, *columns: NDArray[Any]) -> tuple[float, float] | None:
@@ -46,11 +61,6 @@ def bootstrap_interval(statistic: Statistic, *columns: NDArray[Any]) -> tuple[fl
 def micro_f1(truth: Flags, predicted: Flags) -> float:
     """F1 over all cells together; 0 when neither has a positive."""
     return float(2 * (truth & predicted).sum() / max(1, truth.sum() + predicted.sum()))
-
-
-def macro_f1(truth: Flags, predicted: Flags) -> float:
-    """The mean of each column's F1."""
-    return float(np.mean(2 * (truth & predicted).sum(0) / np.maximum(1, truth.sum(0) + predicted.sum(0))))
 
 
 def accuracy(truth: Flags, predicted: Flags) -> float:
@@ -79,9 +89,3 @@ def auroc(truth: Flags, scores: NDArray[Any]) -> float | None:
     if not positives or not negatives:
         return None
     return float((rankdata(scores)[truth].mean() - (positives + 1) / 2) / negatives)
-
-
-def mean_auroc(truth: Flags, scores: NDArray[Any]) -> float | None:
-    """Over the columns that have one."""
-    areas = [area for pair in zip(truth.T, scores.T, strict=True) if (area := auroc(*pair)) is not None]
-    return float(np.mean(areas)) if areas else None

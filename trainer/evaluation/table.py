@@ -1,10 +1,10 @@
 """An evaluation as tables, and those as text for the terminal."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from tabulate import tabulate
 
-from kgrrg.trainer.evaluation.evaluate import Evaluation
+from kgrrg.trainer.evaluation.evaluate import Evaluation, scope
 from kgrrg.trainer.evaluation.statistics import Estimate
 from kgrrg.trainer.evaluation.texts import TextScores
 
@@ -24,6 +24,7 @@ def format_evaluation(result: Evaluation) -> str:
     tables = (
         tabulate(table, "firstrow", disable_numparse=True)
         for table in (text_table(result), finding_table(result))
+        if table
     )
     return "\n\n".join([heading(result), *tables, "\n".join(summary(result))])
 
@@ -31,15 +32,20 @@ def format_evaluation(result: Evaluation) -> str:
 def heading(result: Evaluation) -> str:
     """What was scored, and how."""
     views = "frontal view only" if result.frontal_only else "all views"
+    scored = scope(result.split, result.studies, result.total_studies, result.automatic_split)
+    texts = "None has a findings section, so findings alone are scored."
+    if result.studies_with_text:
+        texts = f"Texts are scored for the {result.studies_with_text} with a findings section, and findings for all."
     return (
-        f"{result.model} (bundle {result.bundle_hash[:12]}) on the {result.split} split\n"
-        f"{result.studies} studies, {views}, beam {result.beam}, {result.operating_point} thresholds. "
-        "In brackets: 95% intervals."
+        f"{result.model} (bundle {result.bundle_hash[:12]}) on {scored}.\n{texts}\n"
+        f"{views.capitalize()}, beam {result.beam}, {result.operating_point} thresholds. In brackets: 95% intervals."
     )
 
 
 def text_table(result: Evaluation) -> Table:
-    """The drafts beside the controls."""
+    """The drafts beside the controls. Empty if no study has a text to compare with."""
+    if not result.drafts:
+        return []
     systems = {
         "drafts": result.drafts,
         "fixed report": result.fixed_report,
@@ -70,11 +76,12 @@ def text_table(result: Evaluation) -> Table:
 def finding_table(result: Evaluation) -> Table:
     """The finding head, label by label."""
     return [
-        ["", "assessed", "positives", "AUROC", "sensitivity", "specificity"],
+        ["", "assessed", "known", "positives", "AUROC", "sensitivity", "specificity"],
         *(
             [
                 name.replace("_", " "),
                 "yes" if scores.assessed else "no",
+                str(scores.studies),
                 str(scores.positives),
                 *map(_figure, (scores.auroc, scores.sensitivity, scores.specificity)),
             ]
@@ -85,11 +92,20 @@ def finding_table(result: Evaluation) -> Table:
 
 def summary(result: Evaluation) -> list[str]:
     """The figures that belong in neither table."""
+    main = [name for name in result.main_findings if result.findings[name].studies]
+    unscored = _listed(result.unscored_findings)
     return [
-        f"Mean AUROC of the five main findings: {_figure(result.mean_auroc)}",
+        f"Main findings with known labels: {_listed(main) or 'none'}",
+        f"Mean AUROC of the main findings: {_figure(result.mean_auroc)}",
+        f"F1 of the main findings, as listed: {_figure(result.finding_f1)}",
         f"Texts that agree with their findings list: {result.agreement:.1%}",
         f"Studies that the gate would refuse, scored all the same: {result.gate_overridden}",
+        *([f"Not scored, since the model lacks them: {unscored}"] if unscored else []),
     ]
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(name.replace("_", " ") for name in names)
 
 
 def _figure(figure: Estimate) -> str:

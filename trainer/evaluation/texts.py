@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.evaluation.defects import DEFECTS, find_defects
@@ -11,25 +13,43 @@ from kgrrg.trainer.evaluation.language import Protocol
 from kgrrg.trainer.evaluation.statistics import (
     Estimate,
     Flags,
+    Statistic,
     accuracy,
     estimate,
-    macro_f1,
     micro_f1,
+    over_known_cells,
+    over_known_columns,
     precision,
     sensitivity,
 )
-from kgrrg_sdk.findings.schema import LABELS, MAIN_FINDINGS, label_row
+from kgrrg_sdk.findings.schema import STANDARD, Schema
 from kgrrg_sdk.text.labeller import asserted_findings
 
-MAIN = np.isin(LABELS, MAIN_FINDINGS)
-
 _CLINICAL = {
-    "accuracy": accuracy,
-    "precision": precision,
-    "recall": sensitivity,
-    "f1": micro_f1,
-    "macro_f1": macro_f1,
+    "accuracy": over_known_cells(accuracy),
+    "precision": over_known_cells(precision),
+    "recall": over_known_cells(sensitivity),
+    "f1": over_known_cells(micro_f1),
+    "macro_f1": over_known_columns(micro_f1),
 }
+
+
+class Truth(NamedTuple):
+    """The studies' labels, as [studies, labels]. No score counts a cell that is not `known`."""
+
+    present: Flags
+    known: Flags
+    main: Flags  # [labels]
+
+    @classmethod
+    def of(cls, studies: Sequence[Study], schema: Schema) -> "Truth":
+        """For studies that are labelled in terms of `schema`."""
+        rows = np.array([study.label_row(schema) for study in studies])
+        return cls(rows == 1, ~np.isnan(rows), np.isin(schema.names, schema.main_names))
+
+    def on_main(self, statistic: Statistic, predicted: NDArray[Any]) -> Estimate:
+        """`statistic` of the labels, `predicted` and what is known, over the main findings."""
+        return estimate(statistic, *(table[:, self.main] for table in (self.present, predicted, self.known)))
 
 
 @dataclass(frozen=True)
@@ -37,29 +57,33 @@ class TextScores:
     """How one system's reports compare with the references."""
 
     language: dict[str, Estimate]
-    #: What the text asserts against the data set's own labels, over the five main findings.
+    #: What the text asserts against the data set's own labels, over the main findings.
     finding_f1: Estimate
-    #: The paper's clinical efficacy: what the text asserts against what the reference does, over 14 labels.
+    #: The paper's clinical efficacy: what the text asserts against what the reference does, over all labels.
     clinical: dict[str, Estimate]
     distinct_reports: int
     defects: dict[str, int]  # reports with each
 
 
-def score_texts(studies: Sequence[Study], texts: Sequence[str], protocol: Protocol) -> TextScores:
-    """Score a text for each study."""
-    references = [study.findings_text for study in studies]
-    stated, referenced = (label_table(map(asserted_findings, side)) for side in (texts, references))
-    truth = label_table(study.labels for study in studies)
-    defects = [find_defects(text) for text in texts]
+def score_texts(
+    studies: Sequence[Study], texts: Sequence[str], protocol: Protocol, schema: Schema = STANDARD
+) -> TextScores:
+    """Score a text for each study. All have a findings section, and labels in terms of `schema`."""
+    references, truth = [study.findings_text for study in studies], Truth.of(studies, schema)
+    stated, referenced = (stated_table(side, schema) for side in (texts, references))
+    defects = [find_defects(text, schema) for text in texts]
     return TextScores(
         language=protocol.score(references, texts),
-        finding_f1=estimate(micro_f1, truth[:, MAIN], stated[:, MAIN]),
-        clinical={name: estimate(statistic, referenced, stated) for name, statistic in _CLINICAL.items()},
+        finding_f1=truth.on_main(over_known_cells(micro_f1), stated),
+        clinical={
+            name: estimate(statistic, referenced, stated, truth.known)
+            for name, statistic in _CLINICAL.items()
+        },
         distinct_reports=len(set(texts)),
         defects={name: sum(name in found for found in defects) for name in DEFECTS},
     )
 
 
-def label_table(findings: Iterable[frozenset[str]]) -> Flags:
-    """[studies, labels]."""
-    return np.array([label_row(present) for present in findings])
+def stated_table(texts: Iterable[str], schema: Schema) -> Flags:
+    """What each text asserts, as [texts, labels]."""
+    return np.array([schema.flags(asserted_findings(text, schema)) for text in texts])

@@ -1,6 +1,6 @@
 """Labels from the Indiana collection's MeSH codes, such as `Opacity/lung/base/left;Cardiomegaly/mild`."""
 
-from kgrrg_sdk.findings.schema import with_implied
+from kgrrg_sdk.findings.schema import STANDARD
 
 # A heading, then the qualifiers that must accompany it.
 _LABEL_CODES = {
@@ -35,7 +35,7 @@ def mesh_labels(field: str) -> frozenset[str]:
             for wanted, *needed in (pattern.split("/") for pattern in patterns):
                 if heading == wanted and set(needed) <= set(qualifiers):
                     found.add(label)
-    return with_implied(found)
+    return STANDARD.with_parents(found)
 
 
 def mesh_terms(field: str) -> frozenset[str]:

@@ -11,12 +11,14 @@ from kgrrg.trainer.targets.sentences import Sentence
 from kgrrg_sdk.findings.schema import STANDARD, Schema
 from kgrrg_sdk.text.entities import find_mentions
 from kgrrg_sdk.text.labeller import sentence_claims
-from kgrrg_sdk.text.sentences import split_sentences
 
 _MILD_CARDIOMEGALY = "the heart is mildly enlarged"
 _MILD = re.compile(r"\b(?:mild|borderline|slight|minimal)")
 # No label stands for this, so the decoder must read it from the image.
 _HYPERINFLATION = "the lungs are hyperexpanded"
+
+#: The statements that are no definition's, with the findings that each asserts.
+FURTHER_STATEMENTS = {_MILD_CARDIOMEGALY: frozenset({"cardiomegaly"}), _HYPERINFLATION: frozenset[str]()}
 
 
 def finding_statements(
@@ -28,7 +30,7 @@ def finding_statements(
         "cardiomegaly" in sentence_claims(s, schema).asserted and _MILD.search(" ".join(s)) for s in report
     ):
         wording["cardiomegaly"] = _MILD_CARDIOMEGALY
-    return [sentence for statement in wording.values() for sentence in split_sentences(statement)]
+    return [tuple(statement.split()) for statement in wording.values() if statement]
 
 
 def observation_statements(report: Iterable[Sentence]) -> list[Sentence]:

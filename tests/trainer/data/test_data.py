@@ -39,7 +39,7 @@ def test_tables_as_a_spreadsheet_saves_them_read_the_same(data, delimiter):
 @pytest.mark.parametrize(
     ("table", "change", "message"),
     [
-        ("split.csv", lambda text: "A title\n" + text, "first row must name the columns"),
+        ("split.csv", lambda text: text.replace("uid", "id"), "first row must name the columns"),
         ("split.csv", lambda text: text + "0,test\n", "uid 0 has more than one row"),
         ("split.csv", lambda text: text + "999,test\n", "uid 999 has no row"),
         ("split.csv", lambda text: text.replace("val", "dev"), "has split 'dev'"),

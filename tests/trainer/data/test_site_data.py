@@ -242,3 +242,6 @@ def test_mimics_layout(tmp_path, chest):
     (read,) = load_data(tmp_path).studies
     assert (read.views, read.split) == ((study / "f-1.jpg", study / "l-2.jpg"), "val")
     assert (read.findings_text, read.labels) == ("Clear lungs.", {"edema"})
+    study.with_suffix(".txt").unlink()
+    (read,) = load_data(tmp_path).studies
+    assert (read.has_report, read.labels, "effusion" in read.unknown) == (False, {"edema"}, True)

@@ -47,10 +47,11 @@ def test_the_fast_scorer_of_the_wording_search_gives_the_protocols_figures(seed)
 def test_classification_figures_are_scikit_learns(seed):
     random = np.random.default_rng(seed)
     truth, scores = random.random((60, 4)) < 0.3, random.integers(6, size=(60, 4))
-    said = scores > 3
-    assert statistics.mean_auroc(truth, scores) == pytest.approx(metrics.roc_auc_score(truth, scores))
+    said, known = scores > 3, np.ones_like(truth)
+    mean_auroc, macro_f1 = map(statistics.over_known_columns, (statistics.auroc, statistics.micro_f1))
+    assert mean_auroc(truth, scores, known) == pytest.approx(metrics.roc_auc_score(truth, scores))
     assert statistics.micro_f1(truth, said) == pytest.approx(metrics.f1_score(truth, said, average="micro"))
-    assert statistics.macro_f1(truth, said) == pytest.approx(metrics.f1_score(truth, said, average="macro"))
+    assert macro_f1(truth, said, known) == pytest.approx(metrics.f1_score(truth, said, average="macro"))
     assert statistics.precision(truth, said) == pytest.approx(
         metrics.precision_score(truth, said, average="micro")
     )
