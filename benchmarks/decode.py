@@ -23,13 +23,14 @@ from kgrrg.trainer.data.iu import load_iu
 from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.backends.cpu import CpuBackend
 from kgrrg_sdk.backends.interface import FusionInput
-from kgrrg_sdk.bundle import DEFAULT_BUNDLE, Bundle
+from kgrrg_sdk.bundle import DEFAULT_BUNDLE, SPECULATION_FILE, Bundle
 from kgrrg_sdk.decoding.decoder import ReportDecoder
+from kgrrg_sdk.decoding.speculation import NgramTable
 from kgrrg_sdk.description import Decoding
-from kgrrg_sdk.drafting import Drafter
 from kgrrg_sdk.findings.calls import decide, study_probabilities
 from kgrrg_sdk.imaging.preprocess import prepare
 from kgrrg_sdk.imaging.reading import read_image
+from kgrrg_sdk.knowledge.evidence import retrieve
 from timing import arguments, show, spread, take_turns
 
 
@@ -39,15 +40,13 @@ class Study(NamedTuple):
 
 
 class Ours:
-    def __init__(self, bundle: Bundle, threads: int, guessing: bool = True) -> None:
+    def __init__(self, bundle: Bundle, threads: int, speculate: bool = True) -> None:
         self.backend = CpuBackend(bundle, threads)
-        self._writer = ReportDecoder(
-            replace(bundle.model, decoding=Decoding()), bundle.guesses if guessing else None
-        )
+        table = NgramTable.from_arrays(bundle.stored.arrays(SPECULATION_FILE)) if speculate else None
+        self._decoder = ReportDecoder(replace(bundle.model, decoding=Decoding()), table)
 
     def decode(self, study: Study, beam: int) -> list[int]:
-        with self.backend.decoding(study.given, self._writer.logit_bias) as session:
-            best = self._writer.write(session, study.given.findings, beam)
+        (best,) = self._decoder.decode(self.backend, [study.given], [beam])
         return list(best.tokens[1 : -1 if best.finished else None])
 
 
@@ -60,15 +59,17 @@ def main() -> None:
     parser.add_argument("--studies", type=int, help="the default is the whole test split")
     options = parser.parse_args()
     bundle, model = Bundle(DEFAULT_BUNDLE), load_checkpoint().model
-    ours, plain = Ours(bundle, options.threads), Ours(bundle, options.threads, guessing=False)
-    drafter, head, studies = Drafter(ours.backend, bundle.model, bundle.knowledge), bundle.model.findings, []
+    ours, plain = Ours(bundle, options.threads), Ours(bundle, options.threads, speculate=False)
+    head, studies = bundle.model.findings, []
     torch.set_num_threads(1)
     for study in load_iu(options.data).split("test")[: options.studies]:
         seen = ours.backend.encode(
             np.stack([prepare(read_image(p), bundle.model.image_size).pixels for p in study.views])
         )
         probabilities = study_probabilities(head, seen.logits)
-        given, _ = drafter.retrieve(seen.tokens, probabilities, decide(head, probabilities))
+        given, _ = retrieve(
+            bundle.knowledge, bundle.model.retrieval, probabilities, seen.tokens, decide(head, probabilities)
+        )
         studies.append(Study(given, model.fusion(*(torch.tensor(part)[None] for part in given)).numpy()))
 
     with tempfile.TemporaryDirectory() as name:
@@ -96,7 +97,7 @@ def main() -> None:
         if min(agreeing.values()) < 0.9 * len(studies):
             sys.exit(f"in int8, too few studies get the fp32 tokens for the times to be compared: {agreeing}")
         times = take_turns(contenders, studies, turn=60)
-        # Of the totals, since the median would leave out the drafts that guesses do not cover.
+        # Of the totals, since the median would leave out the drafts that speculation does not cover.
         peer_total = min(sum(times[name]) for name in peers)
         result[search] = {
             "speedup_over_ctranslate2": round(peer_total / sum(times["kgrrg"]), 2),

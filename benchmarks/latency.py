@@ -2,9 +2,10 @@
 
 Both sides read, gate, retrieve and search with the same code and threads. PyTorch runs the shipped weights,
 and the paper's network with random ones for as many tokens as the shipped model wrote. That network also goes
-through export and the SDK, for 35 tokens and without guesses, since random weights write nothing to learn.
+through export and the SDK, for 35 tokens and without speculation, since random weights write nothing to learn.
 """
 
+import copy
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,25 +20,28 @@ from kgrrg.trainer.data.iu import load_iu
 from kgrrg.trainer.engine.hardware import keep_freed_memory
 from kgrrg.trainer.model.eager import EagerBackend
 from kgrrg_sdk import Reporter
-from kgrrg_sdk.bundle import BUNDLE, SPECULATION_FILE, Bundle
+from kgrrg_sdk.bundle import BUNDLE, DEFAULT_BUNDLE, SPECULATION_FILE, Bundle
 from kgrrg_sdk.decoding.speculation import NgramTable
-from kgrrg_sdk.drafting import Drafter
-from kgrrg_sdk.scheduling.stopwatch import Stopwatch
-from kgrrg_sdk.studies.views import ViewSelector
+from kgrrg_sdk.pipeline import Pipeline, Request
 from paper_size import save_paper_size
 from timing import arguments, ratio, show, spread, take_turns
 
 Views = Sequence[Path]
 
 
-def eager(checkpoint: Checkpoint, views: Views, tokens: int | None = None) -> dict[str, float]:
-    backend, model, stopwatch = EagerBackend(checkpoint.model), checkpoint.record.description, Stopwatch()
+def eager(checkpoint: Checkpoint, bundle: Bundle, tokens: int | None = None) -> Pipeline:
     if tokens:
-        model = replace(model, max_tokens=tokens, decoding=replace(model.decoding, min_tokens=tokens))
-    chosen = ViewSelector(backend, model, checkpoint.model.prototypes.numpy()).select(views, True, stopwatch)
-    assert len(chosen.views) == 2
-    Drafter(backend, model, checkpoint.knowledge).draft(chosen.frontal, chosen.features, 3, stopwatch)
-    return stopwatch.milliseconds()
+        bundle, model = copy.copy(bundle), bundle.model
+        bundle.model = replace(model, max_tokens=tokens, decoding=replace(model.decoding, min_tokens=tokens))
+    return Pipeline(EagerBackend(checkpoint.model), bundle, speculate=False)
+
+
+def timings(pipeline: Pipeline, views: Views) -> Mapping[str, float]:
+    (report,) = pipeline.run([Request(views, 3, True)])
+    if isinstance(report, Exception):
+        raise report
+    assert len(report.views) == 2
+    return report.timings_ms
 
 
 def export_without_speculation(checkpoint: Path, bundle: Path) -> None:
@@ -70,12 +74,15 @@ def main() -> None:
             load_checkpoint(work / "checkpoint"),
             Reporter(work / "bundle", "cpu", threads=options.threads),
         )
+        paper_bundle = Bundle(work / "bundle")
+        paper_eager, shipped_eager = eager(paper, paper_bundle), eager(shipped, Bundle(DEFAULT_BUNDLE))
+        as_many_tokens = {views: eager(paper, paper_bundle, tokens) for views, tokens in lengths.items()}
     sides = {
         "shipped_sdk": lambda views: reporter.generate(views, force=True).timings_ms,
-        "shipped_eager": lambda views: eager(shipped, views),
-        "paper_eager_as_many_tokens": lambda views: eager(paper, views, lengths[views]),
+        "shipped_eager": lambda views: timings(shipped_eager, views),
+        "paper_eager_as_many_tokens": lambda views: timings(as_many_tokens[views], views),
         "paper_sdk": lambda views: paper_reporter.generate(views, force=True).timings_ms,
-        "paper_eager": lambda views: eager(paper, views),
+        "paper_eager": lambda views: timings(paper_eager, views),
     }
     stages: dict[str, list[Mapping[str, float]]] = {name: [] for name in sides}
     times = take_turns(

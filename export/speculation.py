@@ -1,7 +1,7 @@
-"""Learn a bundle's table of guesses from what its own decoder writes."""
+"""Learn a bundle's table for speculative decoding from what its own decoder writes."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 import numpy as np
@@ -11,10 +11,10 @@ from kgrrg_sdk.backends.interface import Backend, Candidates, DecodingSession, F
 from kgrrg_sdk.bundle import Bundle
 from kgrrg_sdk.decoding.decoder import ReportDecoder
 from kgrrg_sdk.decoding.prefix_cache import Prefix
+from kgrrg_sdk.decoding.search import run_searches
 from kgrrg_sdk.decoding.speculation import ROW_COST, NgramTable, as_bits
-from kgrrg_sdk.drafting import Drafter
 from kgrrg_sdk.findings.calls import decide
-from kgrrg_sdk.findings.schema import LABELS
+from kgrrg_sdk.knowledge.evidence import retrieve
 
 _DRAWS, _MOST_DRAFTS, _DRAFTS_A_KIND, _TRIALS = 5000, 600, 8, 20
 # The index keeps a study's probabilities only as proportions. They sum to about 1 if it is normal.
@@ -25,45 +25,44 @@ class _Metered:
     def __init__(self, session: DecodingSession) -> None:
         self._session, self.cost = session, 0.0
 
-    def step(self, rows: Rows) -> Candidates:
-        self.cost += 1 + ROW_COST * len(rows.tokens)
+    def step(self, rows: Mapping[int, Rows]) -> dict[int, Candidates]:
+        self.cost += 1 + ROW_COST * sum(len(own.tokens) for own in rows.values())
         return self._session.step(rows)
 
 
 def learn_speculation(bundle: Bundle, backend: Backend, visual_tokens: Floats) -> NgramTable:
-    """The table, which is empty if the model's drafts vary too much for guesses to pay.
+    """The table, which is empty if the model's drafts vary too much for speculation to pay.
 
     Export has no images, so it drafts from the findings of indexed studies and from synthetic
     `visual_tokens`: [studies, 2, tokens, channels].
     """
 
-    def write(writer: ReportDecoder, study: FusionInput, beam: int) -> tuple[Prefix, float]:
-        with backend.decoding(study, writer.logit_bias) as session:
-            return writer.write(metered := _Metered(session), study.findings, beam).tokens, metered.cost
+    def write(decoder: ReportDecoder, study: FusionInput, beam: int) -> tuple[Prefix, float]:
+        with backend.decoding([study], decoder.logit_bias) as session:
+            (best,) = run_searches(metered := _Metered(session), [decoder.search(study.findings, beam)])
+        return best.tokens, metered.cost
 
     plain = ReportDecoder(bundle.model, None)
-    studies = islice(_imagined_studies(bundle, backend, visual_tokens, seed=0), _MOST_DRAFTS)
+    studies = islice(_imagined_studies(bundle, visual_tokens, seed=0), _MOST_DRAFTS)
     table = NgramTable.learn((as_bits(study.findings), write(plain, study, 1)[0]) for study in studies)
-    trials = list(islice(_imagined_studies(bundle, backend, visual_tokens, seed=1), _TRIALS))
-    guessing_cost, plain_cost = (
-        sum(write(writer, study, bundle.model.decoding.beam)[1] for study in trials)
-        for writer in (ReportDecoder(bundle.model, table), plain)
+    trials = list(islice(_imagined_studies(bundle, visual_tokens, seed=1), _TRIALS))
+    speculating_cost, plain_cost = (
+        sum(write(decoder, study, bundle.model.decoding.beam)[1] for study in trials)
+        for decoder in (ReportDecoder(bundle.model, table), plain)
     )
-    return table if guessing_cost < plain_cost else NgramTable({})
+    return table if speculating_cost < plain_cost else NgramTable({})
 
 
-def _imagined_studies(
-    bundle: Bundle, backend: Backend, visual_tokens: Floats, seed: int
-) -> Iterator[FusionInput]:
+def _imagined_studies(bundle: Bundle, visual_tokens: Floats, seed: int) -> Iterator[FusionInput]:
     model, index, random = bundle.model, bundle.knowledge.index, np.random.default_rng(seed)
-    drafter, seen = Drafter(backend, model, bundle.knowledge), Counter[int]()
+    labels, seen = len(model.findings.labels), Counter[int]()
     for row in random.integers(len(index.study_ids), size=_DRAWS):
         query = (np.exp(index.log_distributions[row]) * random.uniform(*_PROBABILITY_SUMS)).clip(max=1)
         # A retriever's index says nothing of our findings, so those are drawn, mostly absent.
-        probabilities = random.random(len(LABELS), np.float32) ** 16 if model.retrieval.retriever else query
+        probabilities = random.random(labels, np.float32) ** 16 if model.retrieval.retriever else query
         findings = decide(model.findings, probabilities)
         # Most studies are normal, and the table needs the rarer sets of findings just as much.
         seen[kind := as_bits(finding.present for finding in findings)] += 1
         if seen[kind] <= _DRAFTS_A_KIND:
             views = visual_tokens[random.integers(len(visual_tokens)), : 1 + seen[kind] % 2]
-            yield drafter.retrieve(views, query, findings)[0]
+            yield retrieve(bundle.knowledge, model.retrieval, query, views, findings)[0]

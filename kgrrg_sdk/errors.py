@@ -43,3 +43,7 @@ class DeviceMemoryError(DeviceError):
 
 class ServiceError(KgrrgError):
     """A service cannot use its port, its spool or a TLS file."""
+
+
+class NotASourceError(TypeError):
+    """A value is of no type that can hold an image."""

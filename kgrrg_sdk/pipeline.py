@@ -1,76 +1,199 @@
-"""From a study's sources to its report, on one backend."""
+"""The whole path of a draft, for a batch of studies on one backend. One study is a batch of one.
 
-from collections.abc import Sequence
-from typing import cast
+read ▶ gate ▶ encode ▶ choose views ▶ classify ▶ retrieve ▶ decode ▶ Report
+"""
 
-from kgrrg_sdk.backends.interface import Backend
-from kgrrg_sdk.bundle import Bundle
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from kgrrg_sdk.arrays import Floats
+from kgrrg_sdk.backends.interface import Backend, FusionInput, ViewFeatures
+from kgrrg_sdk.bundle import SPECULATION_FILE, Bundle
+from kgrrg_sdk.decoding.decoder import ReportDecoder
+from kgrrg_sdk.decoding.review import marked_sentences, text_warnings
+from kgrrg_sdk.decoding.search import Hypothesis
+from kgrrg_sdk.decoding.speculation import NgramTable
 from kgrrg_sdk.description import OperatingPoint
-from kgrrg_sdk.drafting import Drafter
-from kgrrg_sdk.errors import StudyError, UnreadableImageError
-from kgrrg_sdk.imaging.reading import Source, is_list_of_sources
-from kgrrg_sdk.report import Report
+from kgrrg_sdk.errors import InputError
+from kgrrg_sdk.findings.calls import decide, study_probabilities
+from kgrrg_sdk.imaging.gate import Inspection, inspect_images
+from kgrrg_sdk.knowledge.evidence import retrieve
+from kgrrg_sdk.report import Evidence, Finding, Report
 from kgrrg_sdk.scheduling.stopwatch import Stopwatch
-from kgrrg_sdk.studies.discovery import find_studies, is_collection
-from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
-from kgrrg_sdk.studies.views import ViewSelector, source_names
+from kgrrg_sdk.studies.images import Study, StudyImages, read_study
+from kgrrg_sdk.studies.views import Selection, choose_views
 from kgrrg_sdk.version import __version__
 
 
+class Request(NamedTuple):
+    """The arguments of one `Reporter.generate`."""
+
+    study: Study
+    beam: int
+    force: bool
+
+
+@dataclass
+class _Job:
+    """A study on its way. Each stage fills the next fields, or sets `error`."""
+
+    request: Request
+    error: Exception | None = None
+    read: StudyImages = field(init=False)
+    inspections: list[Inspection] = field(init=False)
+    features: ViewFeatures = field(init=False)
+    selection: Selection = field(init=False)
+    findings: tuple[Finding, ...] = field(init=False)
+    query: Floats = field(init=False)
+    fusion_input: FusionInput = field(init=False)
+    evidence: Evidence = field(init=False)
+    best: Hypothesis = field(init=False)
+
+
 class Pipeline:
-    """The work behind `Reporter.generate`."""
+    """The work behind a `Reporter`. It holds nothing of a study between calls, so threads may share it."""
 
-    def __init__(self, backend: Backend, bundle: Bundle, operating_point: OperatingPoint) -> None:
-        self._backend, self._bundle, self._operating_point = backend, bundle, operating_point
-        self._selector = ViewSelector(backend, bundle.model, bundle.prototypes)
-        self._drafter = Drafter(backend, bundle.model, bundle.knowledge, bundle.guesses)
+    def __init__(
+        self,
+        backend: Backend,
+        bundle: Bundle,
+        operating_point: OperatingPoint = "balanced",
+        speculate: bool = True,
+    ) -> None:
+        self._backend, self._operating_point = backend, operating_point
+        self._model, self._bundle_hash = bundle.model, bundle.stored.hash
+        self._prototypes, self._knowledge = bundle.prototypes, bundle.knowledge
+        table = NgramTable.from_arrays(bundle.stored.arrays(SPECULATION_FILE)) if speculate else None
+        self._decoder = ReportDecoder(bundle.model, table)
 
-    def single_threaded(self) -> "Pipeline":
-        """See `Backend`."""
-        return Pipeline(self._backend.single_threaded(), self._bundle, self._operating_point)
+    def with_threads(self, threads: int) -> "Pipeline":
+        """The same on a share of the cores."""
+        share = copy.copy(self)
+        share._backend = self._backend.with_threads(threads)
+        return share
 
-    def run(self, study: Source | Sequence[Source], beam: int, force: bool) -> Report:
-        """See `Reporter.generate`."""
+    def run(self, requests: Sequence[Request]) -> list[Report | Exception]:
+        """For each request, its report or the error that stopped it. No study's fault reaches another."""
         stopwatch = Stopwatch()
-        sources = _sources_of(study)
-        selection = self._selector.select(sources, force, stopwatch)
-        drafted = self._drafter.draft(
-            selection.frontal, selection.features, beam, stopwatch, self._operating_point
+        jobs = self._look(requests, stopwatch)
+        with stopwatch.stage("retrieve"):
+            _each(self._retrieve, jobs)
+        _together(lambda batch: self._decode(batch, stopwatch), jobs)
+        timings = stopwatch.milliseconds(max(1, len(jobs)))
+        return [job.error or self._report(job, dict(timings)) for job in jobs]
+
+    def queries(self, requests: Sequence[Request]) -> list[Floats | Exception]:
+        """For each request, what its neighbours would be retrieved by. Indexing stores that."""
+        return [job.error or job.query for job in self._look(requests, Stopwatch())]
+
+    def _look(self, requests: Sequence[Request], stopwatch: Stopwatch) -> list[_Job]:
+        """Every stage that reads pixels."""
+        jobs = [_Job(request) for request in requests]
+        with stopwatch.stage("read"):
+            _each(self._read, jobs)
+        with stopwatch.stage("gate"):
+            _together(self._inspect, jobs)
+        with stopwatch.stage("vision"):
+            _together(self._encode, jobs)
+        with stopwatch.stage("gate"):
+            _each(self._choose_views, jobs)
+        with stopwatch.stage("retrieve"):
+            _together(self._classify, jobs)
+        return jobs
+
+    def _read(self, job: _Job) -> None:
+        job.read = read_study(job.request.study, self._model.image_size)
+
+    def _inspect(self, jobs: Sequence[_Job]) -> None:
+        images = np.stack([image.pixels for job in jobs for image in job.read.images])
+        inspections = inspect_images(images, self._backend.inspect)
+        for job, own in zip(jobs, _image_rows(jobs), strict=True):
+            job.inspections = inspections[own]
+
+    def _encode(self, jobs: Sequence[_Job]) -> None:
+        features = self._backend.encode(np.stack([seen.pixels for job in jobs for seen in job.inspections]))
+        for job, own in zip(jobs, _image_rows(jobs), strict=True):
+            job.features = ViewFeatures(*(output[own] for output in features))
+
+    def _choose_views(self, job: _Job) -> None:
+        job.selection = choose_views(
+            job.read, job.inspections, job.features, self._model, self._prototypes, job.request.force
         )
+
+    def _classify(self, jobs: Sequence[_Job]) -> None:
+        head = self._model.findings
+        for job in jobs:
+            job.query = study_probabilities(head, job.selection.features.logits)
+            job.findings = decide(head, job.query, self._operating_point)
+        if self._model.retrieval.retriever:
+            queries = self._backend.query(np.stack([job.selection.frontal for job in jobs]))
+            for job, query in zip(jobs, queries, strict=True):
+                job.query = query
+
+    def _retrieve(self, job: _Job) -> None:
+        job.fusion_input, job.evidence = retrieve(
+            self._knowledge, self._model.retrieval, job.query, job.selection.features.tokens, job.findings
+        )
+
+    def _decode(self, jobs: Sequence[_Job], stopwatch: Stopwatch) -> None:
+        studies, beams = [job.fusion_input for job in jobs], [job.request.beam for job in jobs]
+        for job, best in zip(
+            jobs, self._decoder.decode(self._backend, studies, beams, stopwatch), strict=True
+        ):
+            job.best = best
+
+    def _report(self, job: _Job, timings: dict[str, float]) -> Report:
+        head = self._model.findings
+        sentences = marked_sentences(job.best, head)
         return Report(
-            text=drafted.text,
-            sentences=drafted.sentences,
-            findings=drafted.findings,
+            text=" ".join(sentence.text for sentence in sentences),
+            sentences=sentences,
+            findings=job.findings,
             operating_point=self._operating_point,
-            evidence=drafted.evidence,
-            warnings=selection.warnings + drafted.warnings,
-            sources=source_names(sources),
-            views=selection.views,
-            study_uid=selection.study_uid,
-            gate_overridden=selection.gate_overridden,
-            model=self._bundle.model.name,
-            bundle_hash=self._bundle.stored.hash,
+            evidence=job.evidence,
+            warnings=job.selection.warnings + text_warnings(job.best, job.findings, head),
+            sources=job.read.sources,
+            views=job.selection.views,
+            study_uid=job.read.study_uid,
+            gate_overridden=job.selection.gate_overridden,
+            model=self._model.name,
+            bundle_hash=self._bundle_hash,
             sdk_version=__version__,
-            licence=self._bundle.model.licence,
+            licence=self._model.licence,
             device=self._backend.device,
-            timings_ms=stopwatch.milliseconds(),
-            schema=self._bundle.model.findings.schema,
+            timings_ms=timings,
+            schema=head.schema,
         )
 
 
-def _sources_of(study: Source | Sequence[Source]) -> Sequence[Source]:
-    if is_list_of_sources(study):
-        return study
-    if not is_collection(study):
-        return [cast(Source, study)]
-    found = find_studies([study])
-    if refused := [
-        item.reason for item in found if isinstance(item, UnusableFile) and item.status == "refused"
-    ]:
-        raise UnreadableImageError("; ".join(refused))
-    studies = [item for item in found if isinstance(item, StudyFiles)]
-    if len(studies) != 1:
-        raise StudyError(
-            f"{study}: holds {len(studies)} studies; `find_studies` and `generate_all` take many"
-        )
-    return studies[0].paths
+def _each(stage: Callable[[_Job], None], jobs: Sequence[_Job]) -> None:
+    """Run a stage on each study that is still going."""
+    for job in jobs:
+        try:
+            if not job.error:
+                stage(job)
+        except InputError as error:
+            job.error = type(error)(*error.args)  # without the traceback, whose frames hold whole images
+        except Exception as error:
+            job.error = error
+
+
+def _together(stage: Callable[[Sequence[_Job]], None], jobs: Sequence[_Job]) -> None:
+    """Run a stage on all those studies at once. If that fails, each is tried alone."""
+    live = [job for job in jobs if not job.error]
+    if len(live) > 1:
+        with suppress(Exception):
+            stage(live)
+            return
+    _each(lambda job: stage([job]), live)
+
+
+def _image_rows(jobs: Sequence[_Job]) -> list[slice]:
+    """Where each study's images lie in the batch."""
+    return [slice(*ends) for ends in pairwise(accumulate((len(job.read.images) for job in jobs), initial=0))]

@@ -6,6 +6,7 @@ from typing import Literal
 
 from kgrrg_sdk.description import OperatingPoint
 from kgrrg_sdk.findings.schema import NO_FINDING, STANDARD, Schema
+from kgrrg_sdk.imaging.geometry import Geometry
 from kgrrg_sdk.text.entities import Triplet
 
 Status = Literal["ok", "refused", "error", "skipped"]
@@ -58,7 +59,8 @@ class View:
 
     It was given `turns` quarter turns clockwise, and perhaps `inverted`, before the model read it.
     `heat_maps` has each label's log-odds for the cells of a square grid over the image, as turned and with its
-    flat borders cut. `fingerprint` lets a format check that it is given the same image again.
+    flat borders cut, and `geometry` maps a place in that grid back to the image as stored.
+    `fingerprint` lets a format check that it is given the same image again.
     """
 
     source: str
@@ -68,6 +70,7 @@ class View:
     inverted: bool
     fingerprint: int = field(repr=False, compare=False)
     heat_maps: Mapping[str, HeatMap] = field(repr=False, compare=False)
+    geometry: Geometry = field(default=Geometry(), repr=False, compare=False)
 
 
 @dataclass(frozen=True)

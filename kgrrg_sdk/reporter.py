@@ -1,27 +1,30 @@
-"""The SDK's one class."""
+"""The SDK's one class: arguments, threads and batches. `pipeline.py` has the path of a draft."""
 
 from __future__ import annotations
 
 import importlib
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, get_args
+from typing import TYPE_CHECKING, Self, cast, get_args
 
 from kgrrg_sdk.backends.choice import choose_device
 from kgrrg_sdk.backends.interface import MAX_BEAM
 from kgrrg_sdk.description import OperatingPoint
-from kgrrg_sdk.errors import DeviceError, InputError, KgrrgError
+from kgrrg_sdk.errors import DeviceError, InputError, KgrrgError, NotASourceError
 from kgrrg_sdk.report import Outcome, Report, Status
-from kgrrg_sdk.scheduling.parallel import parallel_map
+from kgrrg_sdk.scheduling.batcher import Batcher
+from kgrrg_sdk.scheduling.parallel import batches_of, parallel_map, usable_cores
 from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
 from kgrrg_sdk.version import __version__
 
 if TYPE_CHECKING:
-    from kgrrg_sdk.imaging.reading import Source
-    from kgrrg_sdk.pipeline import Pipeline
+    from kgrrg_sdk.imaging.sources import Source
+    from kgrrg_sdk.pipeline import Pipeline, Request
+    from kgrrg_sdk.studies.images import Study
 
 # Each may hold a full-size image, and past this Python's lock is the limit.
 _MOST_WORKERS = 8
@@ -33,7 +36,8 @@ class Reporter:
     Args:
         model: A bundle's folder. The default is the model in the package, which is for research only.
         device: "cpu", "cuda" or "tensorrt", or "auto" for the best that works. `device_reason` says why.
-        threads: CPU threads for a study, or for `generate_all` as a whole. The default is one for each core.
+        threads: CPU threads for one `generate`, or for `generate_all` or all calls of `attempt` together. The
+            default is one for each core.
         operating_point: "balanced" has the best F1. "sensitive" misses fewer of the assessed findings, and
             raises more false alarms.
 
@@ -50,11 +54,10 @@ class Reporter:
         threads: int | None = None,
         operating_point: OperatingPoint = "balanced",
     ) -> None:
-        if threads is not None and not (isinstance(threads, int) and threads >= 1):
-            raise ValueError("threads must be a whole number, at least 1")
+        _check_count("threads", threads)
         if operating_point not in get_args(OperatingPoint):
             raise ValueError(f"operating_point must be balanced or sensitive, not {operating_point!r}")
-        self._operating_point, self._threads = operating_point, threads or os.cpu_count() or 1
+        self._operating_point, self._threads = operating_point, threads or usable_cores()
         # Importing pydicom takes as long as loading the graphs, which leaves Python's lock free meanwhile.
         with ThreadPoolExecutor(1) as pool:
             imported = pool.submit(importlib.import_module, "kgrrg_sdk.pipeline")
@@ -65,20 +68,26 @@ class Reporter:
         self.bundle_hash = bundle.stored.hash
         self.device = backend.device
         self._pipeline: Pipeline | None = imported.result().Pipeline(backend, bundle, operating_point)
+        self._workers, self._batch_size = min(self._threads, _MOST_WORKERS), backend.batch_size
+        self._batcher: Batcher[Request, Outcome] = Batcher(self._workers, self._batch_size)
 
     @property
     def operating_point(self) -> OperatingPoint:
         """The thresholds in use."""
         return self._operating_point
 
-    def generate(
-        self, study: Source | Sequence[Source], *, beam: int | None = None, force: bool = False
-    ) -> Report:
+    @property
+    def capacity(self) -> int:
+        """How many calls of `attempt` at once fill every worker's batch. A service needs no more threads."""
+        return self._workers * self._batch_size
+
+    def generate(self, study: Study, *, beam: int | None = None, force: bool = False) -> Report:
         """Draft one study.
 
         Args:
             study: One image, a list of a study's views in any order, or a folder that holds one study. An
-                image is a path, a file's bytes, a pydicom `Dataset`, or a 2-D grey array with bone bright.
+                image is a path, a file's bytes, a binary file object, a pydicom `Dataset`, a PIL image, or a
+                grey array with bone bright: H×W, H×W×1 or H×W×3.
             beam: Hypotheses to keep, from 1 (greedy) to 10. The default is the model's.
             force: Draft from images that the gate objects to. The report then says so.
 
@@ -86,36 +95,63 @@ class Reporter:
             InputError: The study is refused. The message names the file and the cause.
             DeviceError: The GPU failed. After a `DeviceMemoryError`, the call may be tried again.
         """
-        return self._open_pipeline().run(study, self._checked_beam(beam), force)
+        results = self._open_pipeline().run([self._request(study, beam, force)])
+        if isinstance(results[0], Report):
+            return results[0]
+        raise cast(Exception, results.pop())  # so that its traceback and this frame do not hold each other
 
     def attempt(self, images: Sequence[Source], *, beam: int | None = None, force: bool = False) -> Outcome:
-        """Draft a list of one study's images. Unlike `generate`, it returns a refusal or a failure too."""
+        """Draft a list of one study's images, and return a refusal or a failure in place of raising it.
+
+        Calls from many threads share out the cores, and those that have to wait are drafted as one batch.
+        """
         if not isinstance(images, list | tuple):
             raise TypeError("attempt takes a list of a study's images")
-        return self._attempt(self._open_pipeline(), images, None, self._checked_beam(beam), force)
+        pipeline = self._open_pipeline()
+
+        def draft(requests: Sequence[Request], alone: bool) -> list[Outcome]:
+            return self._outcomes(self._share_of(pipeline, 1 if alone else self._workers), requests)
+
+        return self._batcher.call(draft, self._request(images, beam, force))
 
     def generate_all(
         self,
-        studies: Iterable[StudyFiles | UnusableFile],
+        studies: Iterable[Study | UnusableFile],
         *,
         beam: int | None = None,
         force: bool = False,
         workers: int | None = None,
+        batch_size: int | None = None,
     ) -> Iterator[Outcome]:
-        """Draft what `find_studies` found, in order. A study that fails never stops the rest.
+        """Draft many studies, and yield their outcomes in order. A study that fails never stops the rest.
 
-        `workers` studies are drafted at once, a few ahead of the caller, with the results of one at a time.
-        The default is one for each of the `threads`, up to 8.
+        Args:
+            studies: Each is what `generate` takes, or what `find_studies` found. They are taken at most two
+                batches for each worker ahead of the caller. What is in memory is copied as it is taken, so a
+                generator may close or reuse it.
+            beam: As for `generate`.
+            force: As for `generate`.
+            workers: Batches that are drafted at once. The default is one for each of the `threads`, up to 8.
+            batch_size: The most studies in a batch. The default suits the device.
         """
-        beam, pipeline = self._checked_beam(beam), self._open_pipeline()
-        if workers is not None and not (isinstance(workers, int) and workers >= 1):
-            raise ValueError("workers must be a whole number, at least 1")
-        workers = workers or min(self._threads, _MOST_WORKERS)
-        if isinstance(studies, Sized):
-            workers = max(1, min(workers, len(studies)))
-        if 1 < self._threads <= workers:
-            pipeline = pipeline.single_threaded()
-        return parallel_map(partial(self._attempt_found, pipeline, beam=beam, force=force), studies, workers)
+        from kgrrg_sdk.studies.images import detached_study, is_one_study  # loaded with the pipeline
+
+        pipeline, beam = self._open_pipeline(), self._checked_beam(beam)
+        _check_count("workers", workers)
+        _check_count("batch_size", batch_size)
+        if is_one_study(studies):
+            raise TypeError("generate_all takes many studies, such as a list, or what find_studies returns")
+        workers, size = workers or self._workers, batch_size or self._batch_size
+        if isinstance(studies, Sized) and len(studies):
+            # Smaller batches, if full ones would leave a worker idle.
+            size = batch_size or min(size, math.ceil(len(studies) / workers))
+            workers = min(workers, math.ceil(len(studies) / size))
+        requests = (
+            study if isinstance(study, UnusableFile) else self._request(detached_study(study), beam, force)
+            for study in studies
+        )
+        draft = partial(self._outcomes_while_open, self._share_of(pipeline, workers))
+        return _flattened(parallel_map(draft, batches_of(requests, size), workers))
 
     def close(self) -> None:
         """Free the model. Calls that are under way finish; later ones raise `KgrrgError`."""
@@ -127,33 +163,44 @@ class Reporter:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _attempt_found(
-        self, pipeline: Pipeline, study: StudyFiles | UnusableFile, beam: int, force: bool
-    ) -> Outcome:
+    def _request(self, study: Study, beam: int | None, force: bool) -> Request:
+        from kgrrg_sdk.pipeline import Request
+
+        return Request(study, self._checked_beam(beam), force)
+
+    def _share_of(self, pipeline: Pipeline, workers: int) -> Pipeline:
+        return (
+            pipeline
+            if min(workers, self._threads) == 1
+            else pipeline.with_threads(max(1, self._threads // workers))
+        )
+
+    def _outcomes_while_open(
+        self, pipeline: Pipeline, batch: Sequence[Request | UnusableFile]
+    ) -> list[Outcome]:
         self._open_pipeline()
-        if isinstance(study, UnusableFile):
-            return self._outcome(study.status, (study.path,), None, study.reason)
-        if not isinstance(study, StudyFiles):
-            raise TypeError("generate_all takes what find_studies returns")
-        return self._attempt(pipeline, study.paths, study.study_uid, beam, force)
+        return self._outcomes(pipeline, batch)
 
-    def _attempt(
-        self, pipeline: Pipeline, sources: Sequence[Source], study_uid: str | None, beam: int, force: bool
-    ) -> Outcome:
-        from kgrrg_sdk.studies.views import source_names  # loaded with the pipeline
+    def _outcomes(self, pipeline: Pipeline, batch: Sequence[Request | UnusableFile]) -> list[Outcome]:
+        results = iter(pipeline.run([item for item in batch if not isinstance(item, UnusableFile)]))
+        return [
+            self._outcome(item.status, (item.path,), None, item.reason)
+            if isinstance(item, UnusableFile)
+            else self._outcome_of(item.study, next(results))
+            for item in batch
+        ]
 
-        names = source_names(sources)
-        try:
-            report = pipeline.run(sources, beam, force)
-        except InputError as error:
-            return self._outcome("refused", names, study_uid, str(error))
-        except DeviceError as error:
-            return self._outcome("error", names, study_uid, f"{names[0]}: {error}")
-        except Exception as error:  # Only the type is told, since the message could quote a header.
-            return self._outcome(
-                "error", names, study_uid, f"{names[0]}: drafting failed ({type(error).__name__})"
-            )
-        return self._outcome("ok", names, report.study_uid, None, report)
+    def _outcome_of(self, study: Study, result: Report | Exception) -> Outcome:
+        from kgrrg_sdk.studies.images import source_names
+
+        if isinstance(result, Report):
+            return self._outcome("ok", result.sources, result.study_uid, None, result)
+        names, study_uid = source_names(study), study.study_uid if isinstance(study, StudyFiles) else None
+        if isinstance(result, InputError | NotASourceError):
+            return self._outcome("refused", names, study_uid, str(result))
+        # Of any other fault only the type is told, since the message could quote a header.
+        cause = result if isinstance(result, DeviceError) else f"drafting failed ({type(result).__name__})"
+        return self._outcome("error", names, study_uid, f"{names[0]}: {cause}")
 
     def _outcome(
         self,
@@ -177,3 +224,14 @@ class Reporter:
         if not isinstance(beam, int) or not 1 <= beam <= MAX_BEAM:
             raise ValueError(f"beam must be a whole number from 1 to {MAX_BEAM}")
         return beam
+
+
+def _check_count(name: str, count: int | None) -> None:
+    if count is not None and not (isinstance(count, int) and count >= 1):
+        raise ValueError(f"{name} must be a whole number, at least 1")
+
+
+def _flattened(batches: Iterable[list[Outcome]]) -> Iterator[Outcome]:
+    """A generator, which a caller can close to stop the workers."""
+    for batch in batches:
+        yield from batch

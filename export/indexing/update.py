@@ -1,10 +1,10 @@
 """Add studies to a bundle's knowledge, or take them out, without training."""
 
 import logging
-import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -20,14 +20,11 @@ from kgrrg.trainer.targets.extractors import load_extractor
 from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.backends.cpu import CpuBackend
 from kgrrg_sdk.bundle import BUNDLE, ENCODER_GRAPH, KNOWLEDGE_FILE, REPORTS_FILE, TOKENIZER_FILE, Bundle
-from kgrrg_sdk.drafting import Drafter
 from kgrrg_sdk.errors import InputError
-from kgrrg_sdk.findings.calls import study_probabilities
 from kgrrg_sdk.knowledge.base import KnowledgeBase
 from kgrrg_sdk.knowledge.retrieval import to_distribution
-from kgrrg_sdk.scheduling.parallel import parallel_map
-from kgrrg_sdk.scheduling.stopwatch import Stopwatch
-from kgrrg_sdk.studies.views import ViewSelector
+from kgrrg_sdk.pipeline import Pipeline, Request
+from kgrrg_sdk.scheduling.parallel import batches_of, parallel_map, usable_cores
 
 logger = logging.getLogger(__name__)
 
@@ -59,14 +56,21 @@ def add_studies(
         )
         reports |= {study.id: study.findings_text or study.impression for study in known if with_text}
     studies = [study for study in studies if study.id not in taken]
-    extractor, backend = load_extractor(entities or bundle.model.retrieval.entities), CpuBackend(bundle, 1)
-    tools = ViewSelector(backend, bundle.model, bundle.prototypes), Drafter(backend, bundle.model, trained)
-    queries = parallel_map(partial(_query, bundle, *tools, force), studies, min(8, os.cpu_count() or 1))
+    extractor, pipeline = (
+        load_extractor(entities or bundle.model.retrieval.entities),
+        Pipeline(CpuBackend(bundle, 1), bundle),
+    )
+    requests = (Request(study.frontals + study.laterals, 1, force) for study in studies)
+    queries = chain.from_iterable(
+        parallel_map(pipeline.queries, batches_of(requests, CpuBackend.batch_size), min(8, usable_cores()))
+    )
     added, bar = {}, tqdm(studies, desc="indexing", mininterval=1)
     for study, query, knowledge in zip(bar, queries, extractor(studies), strict=True):
-        if isinstance(query, str):
+        if isinstance(query, InputError):
             logger.warning("%s is left out: %s", study.id, query)
             continue
+        if isinstance(query, Exception):
+            raise query
         added[study.id] = Addition(
             np.log(to_distribution(query)).tolist(), sorted(knowledge.entities), sorted(knowledge.triplets)
         )
@@ -104,16 +108,6 @@ def remove_studies(
         output,
         encoder_folder,
     )
-
-
-def _query(
-    bundle: Bundle, selector: ViewSelector, drafter: Drafter, force: bool, study: Study
-) -> Floats | str:
-    try:
-        chosen = selector.select(study.frontals + study.laterals, force, Stopwatch())
-    except InputError as error:
-        return str(error)
-    return drafter.query(chosen.frontal, study_probabilities(bundle.model.findings, chosen.features.logits))
 
 
 def _write(

@@ -1,7 +1,8 @@
 """The CPU backend, on ONNX Runtime."""
 
 import copy
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kgrrg_sdk.arrays import Floats, Pixels
-from kgrrg_sdk.backends.interface import MOST_ROWS, Candidates, FusionInput, Rows, ViewFeatures
+from kgrrg_sdk.backends.interface import Candidates, FusionInput, Rows, ViewFeatures, stack_studies
 from kgrrg_sdk.backends.runtime import Session, cpu_session
 from kgrrg_sdk.bundle import RETRIEVER_GRAPH, Bundle, Signature
 from kgrrg_sdk.errors import BundleError
@@ -20,108 +21,132 @@ Arrays = Mapping[str, NDArray[Any]]
 _MORE_SLOTS = 48
 # Up to this width the decoder's products are so small that waking other threads costs what they save.
 _NARROW = 256
+# ONNX Runtime keeps the memory of its largest run, and more images at once are no faster.
+_MOST_IMAGES = 16
 
 
 class CpuBackend:
-    """See `Backend`."""
+    """A `Backend` with a session for each graph and number of threads."""
 
     device = "cpu"
+    batch_size = 4
 
     def __init__(self, bundle: Bundle, threads: int | None) -> None:
-        self._bundle, self._signature = bundle, bundle.manifest.graphs["decoder_step"]
-        self._memory_names = list(bundle.manifest.graphs["fusion"].outputs)
+        self._bundle, self._threads = bundle, threads
+        self._signature = bundle.manifest.graphs["decoder_step"]
         width = np.prod(self._signature.inputs["cache_keys_0"].sized({"batch": 1, "slots": 1}))
-        text_threads = 1 if width <= _NARROW else threads
-        fewer = {"fusion": text_threads, "decoder_step": text_threads, "inspector": 1}
-        self._threads = {name: fewer.get(name, threads) for name in bundle.manifest.drafting_graphs}
-        self._graphs = {name: bundle.graph(name) for name in self._threads}
-        self._sessions = {name: self._load(name, count) for name, count in self._threads.items()}
-        self._single: CpuBackend | None = None
+        self._on_one_thread = {"inspector", *(("fusion", "decoder_step") if width <= _NARROW else ())}
+        self._graphs = {name: bundle.graph(name) for name in bundle.manifest.drafting_graphs}
+        self._sessions: dict[tuple[str, int | None, int], Session] = {}
+        for name in self._graphs:
+            self._session(name)
 
-    def single_threaded(self) -> "CpuBackend":
-        """See `Backend`. Two threads never finish one graph in half the time, so this does more in all."""
-        if self._single is None:
-            single = copy.copy(self)
-            single._sessions = self._sessions | {
-                name: self._load(name, 1) for name, count in self._threads.items() if count != 1
-            }
-            self._single = single
-        return self._single
+    def with_threads(self, threads: int) -> "CpuBackend":
+        """See `Backend`. Two threads never finish one graph in half the time, so sharing out does more in all."""
+        share = copy.copy(self)
+        share._threads = threads
+        for name in self._graphs:
+            share._session(name)
+        return share
 
     def inspect(self, pixels: Pixels) -> Floats:
         """See `Backend`."""
-        return self._sessions["inspector"].run(None, {"pixels": pixels[None]})[0][0]
+        return self._run_on_images("inspector", pixels)[0]
 
     def query(self, pixels: Pixels) -> Floats:
         """See `Backend`."""
-        return self._sessions[RETRIEVER_GRAPH].run(None, {"pixels": pixels[None]})[0][0]
+        return self._run_on_images(RETRIEVER_GRAPH, pixels)[0]
 
     def encode(self, pixels: Pixels) -> ViewFeatures:
         """See `Backend`."""
-        return ViewFeatures(
-            *(output[:, 0] for output in self._sessions["vision"].run(None, {"pixels": pixels[:, None]}))
-        )
+        return ViewFeatures(*(output[:, 0] for output in self._run_on_images("vision", pixels[:, None])))
 
-    def decoding(self, study: FusionInput, logit_bias: Floats) -> AbstractContextManager["CpuDecoding"]:
+    def decoding(
+        self, studies: Sequence[FusionInput], logit_bias: Floats
+    ) -> AbstractContextManager["CpuDecoding"]:
         """See `Backend`."""
-        inputs = {name: value[None] for name, value in study._asdict().items()}
-        memory = dict(
-            zip(self._memory_names, self._sessions["fusion"].run(self._memory_names, inputs), strict=True)
+        names = list(self._bundle.manifest.graphs["fusion"].outputs)
+        memory = dict(zip(names, self._session("fusion").run(names, stack_studies(studies)), strict=True))
+        return nullcontext(
+            CpuDecoding(self._session("decoder_step"), self._signature, memory, logit_bias, len(studies))
         )
-        return nullcontext(CpuDecoding(self._sessions["decoder_step"], self._signature, memory, logit_bias))
 
-    def _load(self, name: str, threads: int | None) -> Session:
-        try:
-            return cpu_session(self._graphs[name], threads, spin=name == "decoder_step")
-        except Exception as error:  # ONNX Runtime's errors share no other base.
-            path = self._bundle.stored.path
-            raise BundleError(f"ONNX Runtime cannot load {name}.onnx of {path}: {error}") from error
+    def _run_on_images(self, graph: str, pixels: Pixels) -> list[Floats]:
+        results = [
+            self._session(graph).run(None, {"pixels": pixels[start : start + _MOST_IMAGES]})
+            for start in range(0, len(pixels), _MOST_IMAGES)
+        ]
+        return [np.concatenate(output) for output in zip(*results, strict=True)]
+
+    def _session(self, name: str) -> Session:
+        threads = 1 if name in self._on_one_thread else self._threads
+        # A forked child has none of its parent's threads, and so needs sessions of its own.
+        key = name, threads, 0 if threads == 1 else os.getpid()
+        if key not in self._sessions:
+            try:
+                self._sessions[key] = cpu_session(self._graphs[name], threads, spin=name == "decoder_step")
+            except Exception as error:  # ONNX Runtime's errors share no other base.
+                path = self._bundle.stored.path
+                raise BundleError(f"ONNX Runtime cannot load {name}.onnx of {path}: {error}") from error
+        return self._sessions[key]
 
 
 class CpuDecoding:
-    """The cache is bound as both input and output, so the graph updates it in place."""
+    """A `DecodingSession` whose cache is bound as both input and output, so the graph updates it in place."""
 
-    def __init__(self, session: Session, signature: Signature, memory: Arrays, logit_bias: Floats) -> None:
-        self._session, self._signature = session, signature
+    def __init__(
+        self, session: Session, signature: Signature, memory: Arrays, logit_bias: Floats, studies: int
+    ) -> None:
+        self._session, self._signature, self._logit_bias = session, signature, logit_bias
         self._binding = session.io_binding()
         # Every array is held here, because a binding does not keep its buffer alive.
         self._memory = memory
-        self._rows = np.zeros((len(Rows._fields), 1, MOST_ROWS), np.int64)
-        self._logit_bias = np.tile(logit_bias, (1, MOST_ROWS, 1))
-        top = signature.outputs["top_scores"].sized({"batch": 1, "rows": MOST_ROWS})
-        self._top_scores, self._top_tokens = np.empty(top, np.float32), np.empty(top, np.int64)
         self._cache: Arrays = {}
-        self._slots = self._bound_rows = 0
-        self._bind(memory, {})
+        self._inputs: Arrays = {}
+        self._outputs: Arrays = {}
+        self._live, self._slots, self._rows = list(range(studies)), 0, np.zeros((0, 0, 0), np.int64)
 
-    def step(self, rows: Rows) -> Candidates:
+    def step(self, rows: Mapping[int, Rows]) -> dict[int, Candidates]:
         """See `DecodingSession`."""
-        count = len(rows.tokens)
-        if rows.slots[-1] >= self._slots:
-            self._grow(_MORE_SLOTS * (1 + rows.slots[-1] // _MORE_SLOTS))
-        if count != self._bound_rows:
-            self._bind_rows(count)
-        self._rows[:, 0, :count] = rows
+        slots = _MORE_SLOTS * (1 + max(own.slots[-1] for own in rows.values()) // _MORE_SLOTS)
+        if slots > self._slots or len(rows) < len(self._live):
+            self._resize([study for study in self._live if study in rows], max(slots, self._slots))
+        counts = [len(rows[study].tokens) for study in self._live]
+        if self._rows.shape[1:] != (len(counts), max(counts)):
+            self._bind_rows(len(counts), max(counts))
+        for place, (study, count) in enumerate(zip(self._live, counts, strict=True)):
+            self._rows[:, place, :count] = rows[study]
+            # Spare rows repeat the last, and so write the same values to its slot.
+            self._rows[:, place, count:] = self._rows[:, place, count - 1, None]
         self._session.run_with_iobinding(self._binding)
-        return Candidates(self._top_tokens[0, :count].tolist(), self._top_scores[0, :count].tolist())
+        tokens, scores = self._outputs["top_tokens"], self._outputs["top_scores"]
+        return {
+            study: Candidates(tokens[place, :count].tolist(), scores[place, :count].tolist())
+            for place, (study, count) in enumerate(zip(self._live, counts, strict=True))
+        }
 
-    def _grow(self, slots: int) -> None:
+    def _resize(self, live: list[int], slots: int) -> None:
+        """Grow the cache, and drop the studies that have finished."""
+        kept = [self._live.index(study) for study in live] if live != self._live else slice(None)
         cache = {
-            name: np.zeros(tensor.sized({"batch": 1, "slots": slots}), tensor.dtype)
+            name: np.zeros(tensor.sized({"batch": len(live), "slots": slots}), tensor.dtype)
             for name, tensor in self._signature.carried.items()
         }
         for name, old in self._cache.items():
-            cache[name][tuple(map(slice, old.shape))] = old
-        self._cache, self._slots = cache, slots
-        self._bind(cache, {f"new_{name}": array for name, array in cache.items()})
+            cache[name][:, *map(slice, old.shape[1:])] = old[kept]
+        self._memory = {name: np.ascontiguousarray(array[kept]) for name, array in self._memory.items()}
+        self._cache, self._live, self._slots = cache, live, slots
+        self._bind({**self._memory, **cache}, {f"new_{name}": array for name, array in cache.items()})
 
-    def _bind_rows(self, count: int) -> None:
-        self._bound_rows = count
-        inputs: Arrays = dict(zip(Rows._fields, self._rows[..., :count], strict=True))
-        self._bind(
-            {**inputs, "logit_bias": self._logit_bias[:, :count]},
-            {"top_scores": self._top_scores[:, :count], "top_tokens": self._top_tokens[:, :count]},
-        )
+    def _bind_rows(self, studies: int, count: int) -> None:
+        self._rows = np.zeros((len(Rows._fields), studies, count), np.int64)
+        self._inputs = {
+            **dict(zip(Rows._fields, self._rows, strict=True)),
+            "logit_bias": np.tile(self._logit_bias, (studies, count, 1)),
+        }
+        top = self._signature.outputs["top_scores"].sized({"batch": studies, "rows": count})
+        self._outputs = {"top_scores": np.empty(top, np.float32), "top_tokens": np.empty(top, np.int64)}
+        self._bind(self._inputs, self._outputs)
 
     def _bind(self, inputs: Arrays, outputs: Arrays) -> None:
         for arrays, bind in ((inputs, self._binding.bind_input), (outputs, self._binding.bind_output)):

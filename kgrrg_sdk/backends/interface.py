@@ -1,11 +1,16 @@
 """What the rest of the SDK needs from a device."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from kgrrg_sdk.arrays import Floats, Integers, Pixels
+import numpy as np
+from numpy.typing import NDArray
 
-#: Of one decoder step.
+from kgrrg_sdk.arrays import MASKED, Floats, Integers, Pixels
+
+#: The studies of one decoding session, and the rows of each in one step.
+MOST_STUDIES = 8
 MOST_ROWS = 64
 MAX_BEAM = 10
 #: Candidates of each row. The rules can reject two of a hypothesis's tokens, a full stop and the end.
@@ -42,7 +47,7 @@ class FusionInput(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """The tokens of one step, in chains of consecutive slots. Each slot is written once.
+    """A study's tokens for one step, in chains of consecutive slots. Each slot is written once.
 
     A row sees its own chain up to itself, and all that the chain's parent saw. So hypotheses share one cache,
     which is never copied or reordered.
@@ -63,28 +68,50 @@ class Candidates(NamedTuple):
 
 
 class DecodingSession(Protocol):
-    """The decoder's state for one study. Used by one thread."""
+    """The decoder's state for a batch of studies. Used by one thread."""
 
-    def step(self, rows: Rows) -> Candidates:
-        """Decode up to `MOST_ROWS` tokens."""
+    def step(self, rows: Mapping[int, Rows]) -> dict[int, Candidates]:
+        """Decode up to `MOST_ROWS` tokens of each study, by its place in the batch.
+
+        A study that is left out has finished, and takes no later step.
+        """
 
 
 class Backend(Protocol):
-    """Serves many threads at once."""
+    """A device with a bundle's graphs loaded. It serves many threads at once."""
 
     device: str
+    batch_size: int  # the number of studies that suits it
 
-    def single_threaded(self) -> "Backend":
-        """The same, for callers that already keep every core busy with a study of its own."""
+    def with_threads(self, threads: int) -> "Backend":
+        """The same on `threads` CPU threads a call, for callers that share out the cores."""
 
     def inspect(self, pixels: Pixels) -> Floats:
-        """The inspector's probabilities for one image."""
+        """The inspector's probabilities for `pixels`: [images, size, size]."""
 
     def query(self, pixels: Pixels) -> Floats:
-        """The retriever's probabilities for one image, if the model has a retriever."""
+        """The retriever's probabilities for the same, if the model has a retriever."""
 
     def encode(self, pixels: Pixels) -> ViewFeatures:
-        """Encode `pixels`: [images, size, size]."""
+        """The vision graph's outputs for the same."""
 
-    def decoding(self, study: FusionInput, logit_bias: Floats) -> AbstractContextManager[DecodingSession]:
-        """Fuse, and lend an empty cache. `logit_bias`, [vocabulary], masks each step."""
+    def decoding(
+        self, studies: Sequence[FusionInput], logit_bias: Floats
+    ) -> AbstractContextManager[DecodingSession]:
+        """Fuse up to `MOST_STUDIES` that have one number of views, and lend an empty cache.
+
+        `logit_bias`, [vocabulary], masks each step.
+        """
+
+
+def stack_studies(studies: Sequence[FusionInput]) -> dict[str, NDArray[Any]]:
+    """The fusion graph's inputs for a batch, by name."""
+    most = max(len(study.entity_bias) for study in studies)
+    padded = []
+    for study in studies:
+        # Masked copies of its own entities, since new values would move the scale of an int8 product.
+        own = np.arange(most) % (count := len(study.entity_bias))
+        bias = study.entity_bias[own]
+        bias[count:] = MASKED
+        padded.append(study._replace(entity_vectors=study.entity_vectors[own], entity_bias=bias))
+    return dict(zip(FusionInput._fields, map(np.stack, zip(*padded, strict=True)), strict=True))

@@ -1,8 +1,10 @@
 """ONNX Runtime, imported with its telemetry off. Nothing else in the project imports it first."""
 
 import contextlib
+import ctypes
 import io
 import os
+import weakref
 from functools import cache
 from typing import TypeAlias
 
@@ -27,11 +29,27 @@ except (ImportError, AttributeError) as error:
 Session: TypeAlias = onnxruntime.InferenceSession
 
 _ERRORS_ONLY = 3
+_threaded: "weakref.WeakSet[Session]" = weakref.WeakSet()
+
+
+def _keep_inherited_sessions() -> None:
+    """Freeing one in a forked child would wait for ever for threads that only the parent has."""
+    for session in _threaded:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):  # Windows cannot fork.
+    os.register_at_fork(after_in_child=_keep_inherited_sessions)
 
 
 def cpu_session(graph: bytes | str, threads: int | None = None, spin: bool = False) -> Session:
     """A quiet CPU session. With `spin`, threads stay awake within a run, which suits many short operators."""
-    return Session(graph, _options(threads, spin), providers=["CPUExecutionProvider"], enable_fallback=False)
+    session = Session(
+        graph, _options(threads, spin), providers=["CPUExecutionProvider"], enable_fallback=False
+    )
+    if threads != 1:
+        _threaded.add(session)
+    return session
 
 
 def require_cuda_provider() -> None:

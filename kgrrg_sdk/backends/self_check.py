@@ -46,31 +46,36 @@ def run_self_check(backend: Backend, bundle: Bundle) -> float:
 
 
 def _results(backend: Backend, check: SelfCheck) -> Iterator[tuple[str, NDArray[Any], NDArray[Any]]]:
-    if check.query.size:
-        yield "the retriever", backend.query(check.pixels[0]), check.query
-    for views in (1, 2):
-        yield "the inspector", backend.inspect(check.pixels[views - 1]), check.inspection[views - 1]
-        seen = backend.encode(check.pixels[:views])
-        for actual, expected in zip(
-            seen, (check.visual_tokens, check.logits, check.embedding, check.maps), strict=True
-        ):
-            yield "the vision graph", actual, expected[:views]
+    """A GPU binds a lone study and a batch apart, so each is checked: the batch with the study last."""
+    unlike = check.pixels[:1, ::-1]
+    for views, others in ((1, 0), (2, 0), (1, 2), (2, 2)):
+        pixels = np.concatenate([*[unlike] * others, check.pixels[:views]])
+        if (views, others) != (1, 2):  # as an image graph's input, it is like the next
+            yield "the inspector", backend.inspect(pixels)[others:], check.inspection[:views]
+            if check.query.size:
+                yield "the retriever", backend.query(pixels)[others], check.query
+            expected_features = (check.visual_tokens, check.logits, check.embedding, check.maps)
+            for actual, expected in zip(backend.encode(pixels), expected_features, strict=True):
+                yield "the vision graph", actual[others:], expected[:views]
         study = FusionInput(
             check.visual_tokens[:views], check.entity_vectors, check.entity_bias, check.findings
         )
-        log_probs = check.log_probs[views - 1]
-        with backend.decoding(study, np.zeros(log_probs.shape[1], np.float32)) as session:
-            tokens, scores = _decode(session, check.tokens.tolist())
+        other, log_probs = study._replace(findings=1 - check.findings), check.log_probs[views - 1]
+        with backend.decoding(
+            [*[other] * others, study], np.zeros(log_probs.shape[1], np.float32)
+        ) as session:
+            tokens, scores = _decode(session, others, check.tokens.tolist())
         yield "the decoder", scores, np.take_along_axis(log_probs, tokens, axis=1)
         yield "the decoder's ranking", scores, -np.sort(-log_probs)[:, : scores.shape[1]]
 
 
-def _decode(session: DecodingSession, tokens: list[int]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _decode(session: DecodingSession, study: int, tokens: list[int]) -> tuple[NDArray[Any], NDArray[Any]]:
     """Six tokens in three steps, so that the cache carries over, beside a branch that they must not see."""
     a, b, c, d, e, f = tokens
-    first = session.step(Rows([a, b], [0, 1], [0, 1], [0, 0], [0, 0]))
-    second = session.step(Rows([f, c], [2, 2], [2, 3], [2, 3], [1, 1]))
-    third = session.step(Rows([d, e, f], [3, 4, 5], [4, 5, 6], [4] * 3, [3] * 3))
+    others = dict.fromkeys(range(study), Rows([f, e, d], [0, 1, 2], [0, 1, 2], [0] * 3, [0] * 3))
+    first = session.step(others | {study: Rows([a, b], [0, 1], [0, 1], [0, 0], [0, 0])})[study]
+    second = session.step({study: Rows([f, c], [2, 2], [2, 3], [2, 3], [1, 1])})[study]
+    third = session.step({study: Rows([d, e, f], [3, 4, 5], [4, 5, 6], [4] * 3, [3] * 3)})[study]
     return (
         np.array(first.tokens + second.tokens[1:] + third.tokens),
         np.array(first.scores + second.scores[1:] + third.scores),

@@ -12,13 +12,11 @@ from kgrrg_sdk.bundle.manifest import (
     GATE_FILE,
     KNOWLEDGE_FILE,
     REPORTS_FILE,
-    SPECULATION_FILE,
     Manifest,
     Precision,
 )
 from kgrrg_sdk.bundle.migration import upgrade_description
 from kgrrg_sdk.bundle.storage import FolderFormat
-from kgrrg_sdk.decoding.speculation import NgramTable
 from kgrrg_sdk.errors import BundleError
 from kgrrg_sdk.imaging.preprocess import METHOD
 from kgrrg_sdk.knowledge.base import KnowledgeBase
@@ -58,11 +56,6 @@ class Bundle:
     def prototypes(self) -> Floats:
         """What the gate measures distance to: [projections, count, width]."""
         return self.stored.arrays(GATE_FILE)["prototypes"].astype(np.float32)
-
-    @cached_property
-    def guesses(self) -> NgramTable:
-        """What the decoder tends to write next."""
-        return NgramTable.from_arrays(self.stored.arrays(SPECULATION_FILE))
 
     def graph(self, name: str) -> bytes:
         """The ONNX graph `name`."""

@@ -1,37 +1,61 @@
-"""From one study's decoder session to its likeliest report."""
+"""From a batch of studies to the likeliest report of each."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
 
 from kgrrg_sdk.arrays import MASKED, Integers
-from kgrrg_sdk.backends.interface import DecodingSession
-from kgrrg_sdk.decoding.prefix_cache import PrefixCache
+from kgrrg_sdk.backends.interface import MOST_STUDIES, Backend, FusionInput
+from kgrrg_sdk.decoding.prefix_cache import PrefixCache, Stepwise
 from kgrrg_sdk.decoding.rules import Rules
-from kgrrg_sdk.decoding.search import Hypothesis, search, search_from_greedy
+from kgrrg_sdk.decoding.search import Hypothesis, run_searches, search, search_from_greedy
 from kgrrg_sdk.decoding.speculation import NgramTable, as_bits
 from kgrrg_sdk.description import ModelDescription
 from kgrrg_sdk.findings.schema import NO_FINDING
+from kgrrg_sdk.scheduling.parallel import batches_of
+from kgrrg_sdk.scheduling.stopwatch import Stopwatch
 from kgrrg_sdk.text.vocabulary import UNKNOWN
 
 
 class ReportDecoder:
-    """A model's search settings. Without `guesses`, search is plain: one token of each hypothesis a step."""
+    """A model's search. Without a table for `speculation`, it takes one token of each hypothesis a step."""
 
-    def __init__(self, model: ModelDescription, guesses: NgramTable | None) -> None:
-        self._model, self._guesses = model, guesses
+    def __init__(self, model: ModelDescription, speculation: NgramTable | None) -> None:
+        self._model, self._speculation = model, speculation
         self.logit_bias = np.zeros(len(model.vocabulary), np.float32)
         self.logit_bias[UNKNOWN] = MASKED
 
-    def write(self, session: DecodingSession, findings: Integers, beam: int) -> Hypothesis:
-        """`findings` has 0 or 1 for each label."""
-        model, flags = self._model, findings.tolist()
-        present = frozenset(
-            label.name for label, flag in zip(model.findings.labels, flags, strict=True) if flag
-        )
+    def decode(
+        self,
+        backend: Backend,
+        studies: Sequence[FusionInput],
+        beams: Sequence[int],
+        stopwatch: Stopwatch | None = None,
+    ) -> list[Hypothesis]:
+        """Fuse and search. Studies with one number of views have one length of memory, and so go together."""
+        stopwatch, best = stopwatch or Stopwatch(), dict[int, Hypothesis]()
+        for views in {len(study.visual_tokens) for study in studies}:
+            alike = [row for row, study in enumerate(studies) if len(study.visual_tokens) == views]
+            for rows in batches_of(alike, MOST_STUDIES):
+                with ExitStack() as lent:
+                    with stopwatch.stage("fuse"):
+                        session = lent.enter_context(
+                            backend.decoding([studies[r] for r in rows], self.logit_bias)
+                        )
+                    with stopwatch.stage("decode"):
+                        searches = [self.search(studies[row].findings, beams[row]) for row in rows]
+                        best.update(zip(rows, run_searches(session, searches), strict=True))
+        return [best[row] for row in range(len(studies))]
+
+    def search(self, findings: Integers, beam: int) -> Stepwise[Hypothesis]:
+        """One study's search. `findings` has 0 or 1 for each label."""
+        model, schema, flags = self._model, self._model.findings.schema, findings.tolist()
+        present = frozenset(name for name, flag in zip(schema.names, flags, strict=True) if flag)
         kept = present - {NO_FINDING} if model.decoding.keep_findings else None
-        rules = Rules(model.vocabulary, model.decoding.min_tokens, kept, model.findings.schema)
-        if not self._guesses:
-            return search(PrefixCache(session, model.max_tokens), rules, beam, model.max_tokens)
-        tree = PrefixCache(session, model.max_tokens, partial(self._guesses.guess, as_bits(flags)))
-        return search_from_greedy(tree, rules, beam, model.max_tokens)
+        rules = Rules(model.vocabulary, model.decoding.min_tokens, kept, schema)
+        if not self._speculation:
+            return search(PrefixCache(model.max_tokens), rules, beam, model.max_tokens)
+        cache = PrefixCache(model.max_tokens, partial(self._speculation.speculate, as_bits(flags)))
+        return search_from_greedy(cache, rules, beam, model.max_tokens)

@@ -1,15 +1,17 @@
 """Beam search. Greedy search is a beam of one."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from kgrrg_sdk.decoding.prefix_cache import Prefix, PrefixCache
+from kgrrg_sdk.backends.interface import DecodingSession
+from kgrrg_sdk.decoding.prefix_cache import Prefix, PrefixCache, Stepwise
 from kgrrg_sdk.decoding.rules import Draft, Rules
 from kgrrg_sdk.text.vocabulary import END
 
 
 class Hypothesis(NamedTuple):
-    """`tokens` opens with `END`, and closes with it if the report is finished."""
+    """A scored report. `tokens` opens with `END`, and closes with it if the report is finished."""
 
     score: float
     draft: Draft
@@ -22,8 +24,8 @@ class Hypothesis(NamedTuple):
 
 
 def search(
-    tree: PrefixCache, rules: Rules, beam: int, max_tokens: int, floor: float = -math.inf
-) -> Hypothesis:
+    cache: PrefixCache, rules: Rules, beam: int, max_tokens: int, floor: float = -math.inf
+) -> Stepwise[Hypothesis]:
     """The likeliest report that keeps the rules. Hypotheses that score under `floor` are dropped.
 
     If none ends within `max_tokens`, the likeliest unfinished one is returned.
@@ -32,7 +34,8 @@ def search(
     best: Hypothesis | None = None
     for _ in range(max_tokens):
         ranked = []
-        for row, (tokens, scores) in enumerate(tree.candidates([h.tokens for h in live])):
+        candidates = yield from cache.candidates([h.tokens for h in live])
+        for row, (tokens, scores) in enumerate(candidates):
             so_far = live[row].score
             for token, score in zip(tokens[: beam + 2], scores, strict=False):
                 if so_far + score < floor:
@@ -58,15 +61,32 @@ def search(
     return best or live[0]
 
 
-def search_from_greedy(tree: PrefixCache, rules: Rules, beam: int, max_tokens: int) -> Hypothesis:
+def search_from_greedy(cache: PrefixCache, rules: Rules, beam: int, max_tokens: int) -> Stepwise[Hypothesis]:
     """The result of `search`, for far fewer rows if the model is sure of itself.
 
     Scores only fall. So a hypothesis under the greedy report's final score can neither beat it nor push one
     that might out of the beam, and need not be followed. Only if all those die is the whole beam needed.
     """
-    greedy = search(tree, rules, 1, max_tokens)
+    greedy = yield from search(cache, rules, 1, max_tokens)
     if beam == 1:
         return greedy
-    if greedy.finished and (best := search(tree, rules, beam, max_tokens, greedy.score)).finished:
+    if (
+        greedy.finished
+        and (best := (yield from search(cache, rules, beam, max_tokens, greedy.score))).finished
+    ):
         return best
-    return search(tree, rules, beam, max_tokens)
+    return (yield from search(cache, rules, beam, max_tokens))
+
+
+def run_searches(session: DecodingSession, searches: Sequence[Stepwise[Hypothesis]]) -> list[Hypothesis]:
+    """The result of one search for each study of `session`. Each step serves all that have not finished."""
+    results: dict[int, Hypothesis] = {}
+    wanted = {study: next(own) for study, own in enumerate(searches)}
+    while wanted:
+        for study, candidates in session.step(wanted).items():
+            try:
+                wanted[study] = searches[study].send(candidates)
+            except StopIteration as end:
+                results[study] = end.value
+                del wanted[study]
+    return [results[study] for study in range(len(searches))]

@@ -1,4 +1,4 @@
-"""A table of what the model tends to write next, learnt from its own drafts."""
+"""Speculative decoding's proposals: n-grams of what the model tends to write, learnt from its own drafts."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -48,18 +48,18 @@ class NgramTable:
         usual = {key: following.most_common(1)[0][0] for key, following in counts.items()}
         return cls({key: (token, chance(key, token)) for key, token in usual.items()})
 
-    def guess(self, findings: int, prefix: Prefix, most: int) -> list[int]:
+    def speculate(self, findings: int, prefix: Prefix, most: int) -> list[int]:
         """Up to `most` tokens that will likely follow `prefix`."""
-        guessed: list[int] = []
+        speculated: list[int] = []
         chance, find, context = 1.0, self._entries.get, prefix[-_CONTEXT:]
-        while len(guessed) < most:
+        while len(speculated) < most:
             narrow, middle, broad = _keys(findings, context)
             token, share = find(narrow) or find(middle) or find(broad) or (END, 0)
             if token == END or (chance := chance * share) < ROW_COST:
                 break
-            guessed.append(token)
+            speculated.append(token)
             context = (*context[1 - _CONTEXT :], token)
-        return guessed
+        return speculated
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """The stored form."""

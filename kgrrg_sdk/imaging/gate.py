@@ -1,7 +1,7 @@
 """Decide from pixels and tags whether an image is an upright, positive chest radiograph."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -55,17 +55,21 @@ class Verdict:
     whole: bool
 
 
-def inspect_image(pixels: Pixels, inspector: Callable[[Pixels], Floats]) -> Inspection:
-    """Turn and invert prepared `pixels`, if the bundle's `inspector` is sure of the result."""
-    seen = inspector(pixels)
-    turns, negative = int(seen[TURN].argmax()), bool(seen[POLARITY].argmax())
-    if not (turns or negative):
-        return Inspection(pixels, seen)
-    corrected = np.ascontiguousarray(np.rot90(-pixels if negative else pixels, -turns))
-    again = inspector(corrected)
-    if min(again[TURN][0], again[POLARITY][0], 1 - again[OTHER]) < _SURE:
-        return Inspection(pixels, seen)
-    return Inspection(corrected, again, turns, negative)
+def inspect_images(images: Pixels, inspector: Callable[[Pixels], Floats]) -> list[Inspection]:
+    """Turn and invert each of the prepared `images`, if the bundle's `inspector` is sure of the result."""
+    inspections = [Inspection(pixels, seen) for pixels, seen in zip(images, inspector(images), strict=True)]
+    proposed = {}
+    for row, inspection in enumerate(inspections):
+        turns, negative = int(inspection.seen[TURN].argmax()), bool(inspection.seen[POLARITY].argmax())
+        if turns or negative:
+            corrected = np.rot90(-inspection.pixels if negative else inspection.pixels, -turns)
+            proposed[row] = Inspection(np.ascontiguousarray(corrected), inspection.seen, turns, negative)
+    if proposed:
+        second_looks = inspector(np.stack([proposal.pixels for proposal in proposed.values()]))
+        for (row, proposal), again in zip(proposed.items(), second_looks, strict=True):
+            if min(again[TURN][0], again[POLARITY][0], 1 - again[OTHER]) >= _SURE:
+                inspections[row] = replace(proposal, seen=again)
+    return inspections
 
 
 def gate_distances(embeddings: Floats, prototypes: Floats) -> Floats:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydicom import Dataset
 
-from kgrrg_sdk.errors import ImageTooLargeError, NotAnImageError, UnreadableImageError
+from kgrrg_sdk.errors import ImageTooLargeError, NotAnImageError, NotASourceError, UnreadableImageError
 from kgrrg_sdk.imaging.guard import guarded
 from kgrrg_sdk.imaging.limits import MAX_FILE_BYTES, check_dimensions, check_file_size
 from kgrrg_sdk.imaging.picture import FORMATS, grey_of_image
@@ -89,7 +89,7 @@ def opened(source: object) -> Iterator[BinaryIO]:
     elif isinstance(source, Readable):
         yield io.BytesIO(_content_of_file(source))
     else:
-        raise TypeError(
+        raise NotASourceError(
             "an image is a path, bytes, a binary file, a Dataset, a PIL image or an array, "
             f"not {type(source).__name__}"
         )

@@ -1,5 +1,6 @@
 """Map over threads, in order, with only a few items in hand."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,18 +10,50 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def usable_cores() -> int:
+    """Those that this process may run on, which in a container or under `taskset` are not all."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def batches_of(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """`items` in lists of `size`, lazily. If `items` raises, those that it gave first still come."""
+    batch: list[Item] = []
+    try:
+        for item in items:
+            batch.append(item)
+            if len(batch) == size:
+                yield batch
+                batch = []
+    except Exception:
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch
+
+
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
-    """`Executor.map` would take all of `items` at once, and hold every result that is not yet read."""
+    """`map` on `workers` threads. `Executor.map` would take all of `items` at once, and hold every result."""
     if workers == 1:
         yield from map(function, items)
         return
     pool, pending = ThreadPoolExecutor(workers, "kgrrg"), deque[Future[Result]]()
+    rest, fault = iter(items), None
     try:
-        for item in items:
+        while True:
+            try:
+                item = next(rest)
+            except StopIteration:
+                break
+            except Exception as error:  # It is raised in its turn, as by `map`.
+                fault = error
+                break
             pending.append(pool.submit(function, item))
             if len(pending) >= 2 * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+        if fault:
+            raise fault
     finally:
         pool.shutdown(cancel_futures=True)

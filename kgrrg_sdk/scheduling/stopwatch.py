@@ -1,4 +1,4 @@
-"""Time the stages of one report."""
+"""Time the stages of one batch."""
 
 import time
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class Stopwatch:
-    """Starts when it is made."""
+    """Seconds by stage. It starts when it is made."""
 
     def __init__(self) -> None:
         self._started = time.perf_counter()
@@ -14,12 +14,12 @@ class Stopwatch:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        """Time the block as `name`."""
+        """Add the block's time to the stage `name`."""
         started = time.perf_counter()
         yield
-        self._seconds[name] = time.perf_counter() - started
+        self._seconds[name] = self._seconds.get(name, 0) + time.perf_counter() - started
 
-    def milliseconds(self) -> dict[str, float]:
-        """Each stage, and the `total` so far."""
+    def milliseconds(self, studies: int = 1) -> dict[str, float]:
+        """Each stage, and the `total` so far, shared equally among `studies`."""
         seconds = self._seconds | {"total": time.perf_counter() - self._started}
-        return {name: round(1000 * value, 2) for name, value in seconds.items()}
+        return {name: round(1000 * value / studies, 2) for name, value in seconds.items()}

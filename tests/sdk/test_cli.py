@@ -129,14 +129,14 @@ def test_a_name_outside_the_terminals_encoding_is_escaped(tmp_path, chest):
 
 
 def test_an_unexpected_failure_does_not_stop_a_batch_or_show_its_message(folder, monkeypatch):
-    real = Pipeline.run
+    real = Pipeline._encode
 
-    def fail_in_folder_a(self, paths, *options):
-        if str(folder / "a") in paths[0]:
+    def fail_in_folder_a(self, jobs):
+        if any(str(folder / "a") in job.read.sources[0] for job in jobs):
             raise RuntimeError("Secret^Name")
-        return real(self, paths, *options)
+        return real(self, jobs)
 
-    monkeypatch.setattr(Pipeline, "run", fail_in_folder_a)
+    monkeypatch.setattr(Pipeline, "_encode", fail_in_folder_a)
     result = run("generate", folder, "--format", "json")
     assert (result.exit_code, [record["status"] for record in lines(result)]) == (
         1,

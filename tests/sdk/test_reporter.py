@@ -200,8 +200,8 @@ bundle = Bundle(DEFAULT_BUNDLE)
 backend, check = CpuBackend(bundle, 1), SelfCheck(**bundle.stored.arrays(SELF_CHECK_FILE))
 print(np.abs(backend.encode(check.pixels[:1]).logits - check.logits[0]).mean())
 study = FusionInput(check.visual_tokens, check.entity_vectors, check.entity_bias, check.findings)
-with backend.decoding(study, 0 * check.log_probs[0, 0]) as session:
-    (tokens,), (scores,) = session.step(Rows([check.tokens[0]], [0], [0], [0], [0]))
+with backend.decoding([study], 0 * check.log_probs[0, 0]) as session:
+    (tokens,), (scores,) = session.step({0: Rows([check.tokens[0]], [0], [0], [0], [0])})[0]
 print(np.abs(scores - check.log_probs[1, 0, tokens]).mean())
 """
     emulator = [] if lacks_vnni() else [program("valgrind"), "-q", "--tool=none"]

@@ -5,11 +5,14 @@ import numpy as np
 from kgrrg.trainer.checkpoint import load_checkpoint
 from kgrrg.trainer.model.eager import EagerBackend
 from kgrrg_sdk.backends.cpu import CpuBackend
-from kgrrg_sdk.bundle import Bundle
-from kgrrg_sdk.drafting import Drafter
+from kgrrg_sdk.bundle import SPECULATION_FILE, Bundle
+from kgrrg_sdk.decoding.decoder import ReportDecoder
+from kgrrg_sdk.decoding.speculation import NgramTable
+from kgrrg_sdk.findings.calls import decide, study_probabilities
 from kgrrg_sdk.imaging.preprocess import prepare
 from kgrrg_sdk.imaging.reading import read_image
-from kgrrg_sdk.scheduling.stopwatch import Stopwatch
+from kgrrg_sdk.knowledge.evidence import retrieve
+from kgrrg_sdk.text.sentences import to_prose
 
 DRAFTING_GRAPHS = ("inspector", "vision", "fusion", "decoder_step")
 
@@ -18,16 +21,25 @@ def model_input(views, bundle):
     return np.stack([prepare(read_image(view), bundle.model.image_size).pixels for view in views])
 
 
-def drafts(backend, bundle, studies, beam, guesses):
-    drafter = Drafter(backend, bundle.model, bundle.knowledge, guesses)
-    inputs = (model_input(views, bundle) for views in studies)
-    return [drafter.draft(pixels[0], backend.encode(pixels), beam, Stopwatch()).text for pixels in inputs]
+def drafts(backend, bundle, studies, beam, speculate):
+    """In one batch, and without the gate."""
+    model, inputs = bundle.model, []
+    for views in studies:
+        pixels = model_input(views, bundle)
+        seen = backend.encode(pixels)
+        probabilities = study_probabilities(model.findings, seen.logits)
+        query = backend.query(pixels[:1])[0] if model.retrieval.retriever else probabilities
+        findings = decide(model.findings, probabilities)
+        inputs.append(retrieve(bundle.knowledge, model.retrieval, query, seen.tokens, findings)[0])
+    table = NgramTable.from_arrays(bundle.stored.arrays(SPECULATION_FILE)) if speculate else None
+    results = ReportDecoder(model, table).decode(backend, inputs, [beam] * len(inputs))
+    return [to_prose(best.draft.sentences) for best in results]
 
 
 def both_ways(checkpoint_folder, bundle_folder, studies, beam):
-    """Through ONNX Runtime with its cache and guesses, and through PyTorch with neither."""
+    """Through ONNX Runtime with its cache and speculation, and through PyTorch with neither."""
     bundle = Bundle(bundle_folder)
     return (
-        drafts(CpuBackend(bundle, None), bundle, studies, beam, bundle.guesses),
-        drafts(EagerBackend(load_checkpoint(checkpoint_folder).model), bundle, studies, beam, None),
+        drafts(CpuBackend(bundle, None), bundle, studies, beam, True),
+        drafts(EagerBackend(load_checkpoint(checkpoint_folder).model), bundle, studies, beam, False),
     )

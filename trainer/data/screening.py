@@ -12,7 +12,7 @@ from kgrrg.trainer.data.tables import given
 from kgrrg_sdk.backends.cpu import CpuBackend
 from kgrrg_sdk.bundle import DEFAULT_BUNDLE, Bundle
 from kgrrg_sdk.errors import InputError
-from kgrrg_sdk.imaging.gate import gate_distances, inspect_image, judge, tag_objection
+from kgrrg_sdk.imaging.gate import gate_distances, inspect_images, judge, tag_objection
 from kgrrg_sdk.imaging.preprocess import prepare
 from kgrrg_sdk.imaging.reading import read_radiograph
 from kgrrg_sdk.scheduling.parallel import parallel_map
@@ -42,7 +42,7 @@ def _screened(bundle: Bundle, backend: CpuBackend, entry: Entry) -> Entry | str:
         pixels, view = prepare(radiograph.pixels, bundle.model.image_size).pixels, entry.view
         # A stated view is taken on trust, since a site's images may be unlike any that the default gate knows.
         if not view:
-            inspection = inspect_image(pixels, backend.inspect)
+            (inspection,) = inspect_images(pixels[None], backend.inspect)
             (distances,) = gate_distances(
                 backend.encode(inspection.pixels[None]).embedding, bundle.prototypes
             )

@@ -14,7 +14,7 @@ from kgrrg.trainer.stages.examples import Example
 from kgrrg_sdk.arrays import MASKED
 from kgrrg_sdk.decoding.prefix_cache import PrefixCache
 from kgrrg_sdk.decoding.rules import Rules
-from kgrrg_sdk.decoding.search import search
+from kgrrg_sdk.decoding.search import run_searches, search
 from kgrrg_sdk.text.sentences import to_prose
 from kgrrg_sdk.text.vocabulary import UNKNOWN
 
@@ -32,9 +32,8 @@ def bleu_4(
     bias[UNKNOWN] = MASKED
     references, drafts = [], []
     for example, memory in memories:
-        best = search(
-            PrefixCache(EagerDecoding(decoder, memory, bias), most), rules, config.decoding.beam, most
-        )
+        steps = search(PrefixCache(most), rules, config.decoding.beam, most)
+        (best,) = run_searches(EagerDecoding(decoder, memory, bias), [steps])
         references.append(example.study.findings_text)
         drafts.append(to_prose(best.draft.sentences))
     return Protocol(study.findings_text for study in training).bleu_4(references, drafts)

@@ -2,15 +2,14 @@
 
 from typing import NamedTuple
 
-from kgrrg_sdk.backends.interface import MOST_ROWS, most_slots
+from kgrrg_sdk.backends.interface import MOST_ROWS, MOST_STUDIES, most_slots
 from kgrrg_sdk.bundle import ENCODER_TOKENS, Manifest
 
-_MOST_STUDIES = 8
 _MOST_SENTENCES = 16
 
 
 class Range(NamedTuple):
-    """TensorRT tunes for `usual`, which is what the SDK runs a two-view study with."""
+    """An axis's lengths. TensorRT tunes for `usual`, which is that of one two-view study."""
 
     least: int
     usual: int
@@ -23,7 +22,7 @@ def axis_ranges(manifest: Manifest) -> dict[str, Range]:
     # At least one more than a study can need, for spare rows to write to.
     slots = 64 * (1 + most_slots(manifest.model.max_tokens) // 64)
     return {
-        "batch": Range(1, 1, _MOST_STUDIES),
+        "batch": Range(1, 1, MOST_STUDIES),
         "views": Range(1, 2, 2),
         "entities": Range(1, entities, entities),
         "memory": Range(one_view, two_views, two_views),

@@ -1,9 +1,11 @@
 """Drafting on a GPU, whichever library runs the graphs."""
 
+import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,102 +13,162 @@ from kgrrg_sdk.arrays import MASKED, Floats, Pixels
 from kgrrg_sdk.backends.gpu.axes import axis_ranges
 from kgrrg_sdk.backends.gpu.driver import Cuda
 from kgrrg_sdk.backends.gpu.program import Block, Executor, MirroredBlock, Program
-from kgrrg_sdk.backends.interface import VISION_OUTPUTS, Candidates, FusionInput, Rows, ViewFeatures
+from kgrrg_sdk.backends.interface import (
+    MOST_STUDIES,
+    VISION_OUTPUTS,
+    Candidates,
+    FusionInput,
+    Rows,
+    ViewFeatures,
+)
 from kgrrg_sdk.bundle import RETRIEVER_GRAPH, Manifest
+from kgrrg_sdk.errors import DeviceError
+
+# A CUDA graph has fixed shapes, so each graph is bound at a few sizes, and a batch is padded to the next.
+_STUDIES = (1, MOST_STUDIES)
+_IMAGE_AXES = {
+    "inspector": [{"batch": 2}, {"batch": MOST_STUDIES}],
+    RETRIEVER_GRAPH: [{"batch": 1}, {"batch": MOST_STUDIES}],
+    "vision": [{"batch": 1, "views": 1}, {"batch": 1, "views": 2}, {"batch": MOST_STUDIES, "views": 2}],
+}
+
+
+class _Decoder(NamedTuple):
+    """Fusion and the step for one number of studies and of views, with what they keep on the device."""
+
+    fusion: Program
+    step: Program
+    cache: Block
+    mask: MirroredBlock
 
 
 class GpuBackend:
-    """See `Backend`. All memory is allocated here, once. Threads share it, and so take turns."""
+    """A `Backend` whose memory is all allocated here, once. Threads share it, and take turns by the batch."""
+
+    batch_size = MOST_STUDIES
 
     def __init__(self, manifest: Manifest, cuda: Cuda, executor: Executor) -> None:
         self.device = executor.device
-        self._cuda, self._turn = cuda, threading.Lock()
-        graphs, step = manifest.graphs, manifest.graphs["decoder_step"]
+        self._cuda, self._lock, self._process = cuda, threading.Lock(), os.getpid()
         usual = {name: lengths.usual for name, lengths in axis_ranges(manifest).items()}
         self._spare_slot = usual["slots"] - 1
-
-        # Only ops that TensorRT itself aliases may write over their input, so the cache is copied back.
-        self._cache = Block(cuda, step.carried, usual)
-        updated = Block(cuda, {f"new_{name}": tensor for name, tensor in step.carried.items()}, usual)
-        copy_back = partial(cuda.copy, self._cache.address, updated.address, updated.size)
-        self._mask = MirroredBlock(cuda, {"logit_bias": step.inputs["logit_bias"]}, usual)
-        unread = Block(cuda, {"log_probs": step.outputs["log_probs"]}, usual)
-        state = self._cache.tensors | updated.tensors | self._mask.tensors | unread.tensors
-
-        self._classifiers = {
-            name: Program(cuda, executor, name, graphs[name], usual)
-            for name in ("inspector", RETRIEVER_GRAPH)
-            if name in graphs
+        self._image_programs = {
+            name: [Program(cuda, executor, name, manifest.graphs[name], axes) for axes in sizes]
+            for name, sizes in _IMAGE_AXES.items()
+            if name in manifest.graphs
         }
-        self._vision: dict[int, Program] = {}
-        self._fusion: dict[int, Program] = {}
-        self._step: dict[int, Program] = {}
-        for views, length in enumerate(manifest.memory_lengths, start=1):
-            axes = usual | {"views": views, "memory": length}
-            memory = Block(cuda, graphs["fusion"].outputs, axes).tensors
-            self._vision[views] = Program(cuda, executor, "vision", graphs["vision"], axes)
-            self._fusion[views] = Program(cuda, executor, "fusion", graphs["fusion"], axes, memory)
-            self._step[views] = Program(cuda, executor, "decoder_step", step, axes, memory | state, copy_back)
+        self._decoders = {
+            studies: _bind_decoders(manifest, cuda, executor, usual | {"batch": studies})
+            for studies in _STUDIES
+        }
 
-    def single_threaded(self) -> "GpuBackend":
-        """See `Backend`."""
+    def with_threads(self, threads: int) -> "GpuBackend":
+        """See `Backend`. A GPU needs none."""
         return self
 
     def inspect(self, pixels: Pixels) -> Floats:
         """See `Backend`."""
-        return self._classify("inspector", pixels)
+        return self._run_on_images("inspector", pixels)["probabilities"]
 
     def query(self, pixels: Pixels) -> Floats:
         """See `Backend`."""
-        return self._classify(RETRIEVER_GRAPH, pixels)
+        return self._run_on_images(RETRIEVER_GRAPH, pixels)["probabilities"]
 
     def encode(self, pixels: Pixels) -> ViewFeatures:
         """See `Backend`."""
-        pairs = (pixels[start : start + 2] for start in range(0, len(pixels), 2))
-        with self._turn, self._cuda.current():
-            results = [_run_on(self._vision[len(pair)], pair) for pair in pairs]
-        return ViewFeatures(
-            *(np.concatenate([result[name] for result in results]) for name in VISION_OUTPUTS)
-        )
+        outputs = self._run_on_images("vision", pixels)
+        return ViewFeatures(*(outputs[name] for name in VISION_OUTPUTS))
 
     @contextmanager
-    def decoding(self, study: FusionInput, logit_bias: Floats) -> Iterator["GpuDecoding"]:
+    def decoding(self, studies: Sequence[FusionInput], logit_bias: Floats) -> Iterator["GpuDecoding"]:
         """See `Backend`."""
-        views = len(study.visual_tokens)
-        fusion = self._fusion[views]
-        with self._turn, self._cuda.current():
-            fusion.inputs["entity_vectors"][:], fusion.inputs["entity_bias"][:] = 0, MASKED
-            for name, value in study._asdict().items():
-                fusion.inputs[name][0, : len(value)] = value
-            self._cache.clear()
-            self._mask.arrays["logit_bias"][:] = logit_bias
-            self._mask.upload()
+        size = min(size for size in _STUDIES if size >= len(studies))
+        fusion, step, cache, mask = self._decoders[size][len(studies[0].visual_tokens)]
+        with self._turn():
+            for name, array in fusion.inputs.items():
+                array[:] = MASKED if name == "entity_bias" else 0
+            for place, study in enumerate(studies):
+                for name, value in study._asdict().items():
+                    fusion.inputs[name][place, : len(value)] = value
+            cache.clear()
+            mask.arrays["logit_bias"][:] = logit_bias
+            mask.upload()
             fusion.run()
-            yield GpuDecoding(self._step[views], self._spare_slot)
+            yield GpuDecoding(step, self._spare_slot)
 
-    def _classify(self, graph: str, pixels: Pixels) -> Floats:
-        with self._turn, self._cuda.current():
-            return _run_on(self._classifiers[graph], pixels)["probabilities"]
+    def _run_on_images(self, graph: str, pixels: Pixels) -> dict[str, Floats]:
+        programs, results = self._image_programs[graph], []
+        with self._turn():
+            while len(pixels):
+                program = next((p for p in programs if len(_slots_of(p)) >= len(pixels)), programs[-1])
+                slots, leading = _slots_of(program), program.inputs["pixels"].ndim - 2
+                count = min(len(slots), len(pixels))
+                slots[:count], slots[count:], pixels = pixels[:count], 0, pixels[count:]
+                program.run()
+                results.append(
+                    {
+                        name: a.reshape(-1, *a.shape[leading:])[:count].copy()
+                        for name, a in program.outputs.items()
+                    }
+                )
+        return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        if os.getpid() != self._process:
+            raise DeviceError("CUDA does not survive a fork; make the Reporter in the process that uses it")
+        with self._lock, self._cuda.current():
+            yield
 
 
 class GpuDecoding:
-    """A step always has the same shape, so spare rows write to a slot that no other row sees."""
+    """A `DecodingSession` whose step always has one shape. Spare rows write to a slot that no other row sees."""
 
     def __init__(self, program: Program, spare_slot: int) -> None:
         self._program, self._spare = program, (0, 0, spare_slot, spare_slot, spare_slot)
 
-    def step(self, rows: Rows) -> Candidates:
+    def step(self, rows: Mapping[int, Rows]) -> dict[int, Candidates]:
         """See `DecodingSession`."""
-        count, inputs, outputs = len(rows.tokens), self._program.inputs, self._program.outputs
-        for name, values, spare in zip(Rows._fields, rows, self._spare, strict=True):
-            inputs[name][0, :count], inputs[name][0, count:] = values, spare
+        inputs, outputs = self._program.inputs, self._program.outputs
+        for field, (name, spare) in enumerate(zip(Rows._fields, self._spare, strict=True)):
+            inputs[name][:] = spare
+            for study, own in rows.items():
+                inputs[name][study, : len(own.tokens)] = own[field]
         self._program.run()
-        return Candidates(
-            outputs["top_tokens"][0, :count].tolist(), outputs["top_scores"][0, :count].tolist()
+        return {
+            study: Candidates(
+                *(outputs[name][study, : len(own.tokens)].tolist() for name in ("top_tokens", "top_scores"))
+            )
+            for study, own in rows.items()
+        }
+
+
+def _bind_decoders(
+    manifest: Manifest, cuda: Cuda, executor: Executor, axes: dict[str, int]
+) -> dict[int, _Decoder]:
+    """One for each number of views. They share a cache."""
+    fusion, step = manifest.graphs["fusion"], manifest.graphs["decoder_step"]
+    # Only ops that TensorRT itself aliases may write over their input, so the cache is copied back.
+    cache = Block(cuda, step.carried, axes)
+    updated = Block(cuda, {f"new_{name}": tensor for name, tensor in step.carried.items()}, axes)
+    copy_back = partial(cuda.copy, cache.address, updated.address, updated.size)
+    mask = MirroredBlock(cuda, {"logit_bias": step.inputs["logit_bias"]}, axes)
+    unread = Block(cuda, {"log_probs": step.outputs["log_probs"]}, axes)
+    state = cache.tensors | updated.tensors | mask.tensors | unread.tensors
+    decoders = {}
+    for views, length in enumerate(manifest.memory_lengths, start=1):
+        sized = axes | {"views": views, "memory": length}
+        memory = Block(cuda, fusion.outputs, sized).tensors
+        decoders[views] = _Decoder(
+            Program(cuda, executor, "fusion", fusion, sized, memory),
+            Program(cuda, executor, "decoder_step", step, sized, memory | state, copy_back),
+            cache,
+            mask,
         )
+    return decoders
 
 
-def _run_on(program: Program, pixels: Pixels) -> Mapping[str, Floats]:
-    program.inputs["pixels"][0] = pixels
-    program.run()
-    return {name: array[0].copy() for name, array in program.outputs.items()}
+def _slots_of(program: Program) -> Pixels:
+    """Its input, as [images, size, size]."""
+    pixels = program.inputs["pixels"]
+    return pixels.reshape(-1, *pixels.shape[-2:])

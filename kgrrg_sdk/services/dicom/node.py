@@ -4,7 +4,6 @@ import hashlib
 import io
 import logging
 import math
-import os
 import threading
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
@@ -75,6 +74,7 @@ class Node:
 
     def __init__(self, reporter: Reporter, settings: NodeSettings) -> None:
         self._reporter, self._settings, self._stopping = reporter, settings, threading.Event()
+        self._looking = threading.Lock()
         tls, self._routes = settings.tls.for_listening(), _routes_of(settings)
         with ExitStack() as opened:
             try:
@@ -95,7 +95,7 @@ class Node:
             self.port = receiver.port
             self._announce()
             tasks: list[tuple[str, Callable[[], bool], float]] = [
-                *[("drafting", self._draft, _IDLE)] * min(4, os.cpu_count() or 1),
+                *[("drafting", self._draft, 0.0)] * reporter.capacity,  # `attempt` batches them
                 *((f"delivery to {route}", partial(self._deliver, route), _IDLE) for route in self._routes),
                 ("clearing the spool", self._expire, 10 * _IDLE),
             ]
@@ -150,9 +150,11 @@ class Node:
                 )
 
     def _draft(self) -> bool:
-        with self._spool.next_job() as job:
-            if not job:
-                return False
+        with ExitStack() as lent:
+            with self._looking:  # One idle thread looks at the spool for all.
+                if not (job := lent.enter_context(self._spool.next_job())):
+                    self._stopping.wait(_IDLE)
+                    return False
             paths = list(job.images.values())
             outcome, issued = self._reporter.attempt(paths), None
             status: Status = (

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -97,7 +96,7 @@ class WebSettings:
 def create_app(reporter: Reporter, settings: WebSettings | None = None, node: Node | None = None) -> FastAPI:
     """With a `node`, the metrics cover its spool too."""
     settings, metrics, in_hand = settings or WebSettings(), Metrics(reporter, node), 0
-    workers = ThreadPoolExecutor(min(4, os.cpu_count() or 1), "kgrrg-web")
+    workers = ThreadPoolExecutor(reporter.capacity, "kgrrg-web")  # `attempt` batches them
     token = (
         [Depends(HTTPBearer(auto_error=False))] if settings.token else []
     )  # for OpenAPI; `Access` checks it

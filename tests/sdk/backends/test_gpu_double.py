@@ -92,8 +92,10 @@ def test_two_views_and_a_plain_wide_beam_give_the_cpus_tokens(
     bare_gpu.tensorrt = TensorRt(bare_gpu, bundle)
     studies = [study.views[: 1 + row % 2] for row, study in enumerate(load_iu(tiny_data).split("val")[:4])]
     on_gpu, on_cpu = (choice.choose_device(tiny_bundle, name, 1).backend for name in (device, "cpu"))
-    for guesses in (None, bundle.guesses):
-        assert drafts(on_gpu, bundle, studies, 10, guesses) == drafts(on_cpu, bundle, studies, 10, guesses)
+    for speculate in (False, True):
+        assert drafts(on_gpu, bundle, studies, 10, speculate) == drafts(
+            on_cpu, bundle, studies, 10, speculate
+        )
 
 
 def test_standard_tensorrt_takes_the_same_path(gpu, fp16_bundle, chest, tmp_path):
@@ -117,13 +119,25 @@ def test_a_step_is_one_cuda_graph_that_moves_only_tokens_and_top_scores(gpu, fp1
     check = SelfCheck(**bundle.stored.arrays("self_check.npz"))
     study = FusionInput(check.visual_tokens, check.entity_vectors, check.entity_bias, check.findings)
     gpu.calls.clear()
-    with backend.decoding(study, np.zeros(len(bundle.model.vocabulary), "f4")) as session:
+    with backend.decoding([study], np.zeros(len(bundle.model.vocabulary), "f4")) as session:
         assert not [call for call in gpu.calls if "Alloc" in call]
         gpu.calls.clear()
         gpu.bus_bytes = 0
-        session.step(Rows([0], [0], [0], [0], [0]))
+        session.step({0: Rows([0], [0], [0], [0], [0])})
         assert gpu.calls == ["cuGraphLaunch", "cuStreamSynchronize"]
     assert gpu.bus_bytes == MOST_ROWS * (8 * len(Rows._fields) + TOP_K * (8 + 4))
+
+
+def test_a_batch_takes_one_launch_of_each_graph_and_gives_a_loops_drafts(gpu, chest):
+    reporter, studies = Reporter(device="tensorrt"), [chest[8 * shift :] for shift in range(3)]
+    launches, alone = [], []
+    for study in studies:
+        gpu.calls.clear()
+        alone.append(reporter.generate(study).text)
+        launches.append(gpu.calls.count("cuGraphLaunch"))
+    gpu.calls.clear()
+    assert [outcome.report.text for outcome in reporter.generate_all(studies, batch_size=3)] == alone
+    assert gpu.calls.count("cuGraphLaunch") == max(launches)
 
 
 def test_threads_share_one_gpu(gpu, chest):

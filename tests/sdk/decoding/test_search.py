@@ -10,8 +10,8 @@ from scipy.special import log_softmax
 from kgrrg_sdk.backends.interface import MOST_ROWS, Candidates, most_slots
 from kgrrg_sdk.decoding.prefix_cache import PrefixCache
 from kgrrg_sdk.decoding.rules import Draft, Rules
-from kgrrg_sdk.decoding.search import search, search_from_greedy
-from kgrrg_sdk.decoding.speculation import NgramTable
+from kgrrg_sdk.decoding.search import run_searches, search, search_from_greedy
+from kgrrg_sdk.decoding.speculation import NgramTable, as_bits
 from kgrrg_sdk.text.vocabulary import END, SPECIAL_TOKENS
 
 WORDS = (*SPECIAL_TOKENS, "no", "effusion", "cardiomegaly", "heart", "normal")
@@ -42,8 +42,22 @@ class RandomModel:
         return Candidates(order.tolist(), np.take_along_axis(scores, order, 1).tolist())
 
 
+class Session:
+    def __init__(self, *models):
+        self.models, self.live = models, set(range(len(models)))
+
+    def step(self, rows):
+        assert rows.keys() <= self.live
+        self.live = set(rows)
+        return {study: self.models[study].step(own) for study, own in rows.items()}
+
+
+def alone(model, steps):
+    return run_searches(Session(model), [steps])[0]
+
+
 def plain(model, rules, beam, max_tokens):
-    return search(PrefixCache(model, max_tokens), rules, beam, max_tokens)
+    return alone(model, search(PrefixCache(max_tokens), rules, beam, max_tokens))
 
 
 def follow(rules, tokens):
@@ -106,19 +120,19 @@ def test_rules(text, allowed):
 
 
 @given(seed=st.integers(0, 10_000), beam=st.integers(1, 10), sureness=st.sampled_from([1, 3, 8]))
-def test_neither_guesses_nor_the_greedy_floor_change_the_result(seed, beam, sureness):
+def test_neither_speculation_nor_the_greedy_floor_change_the_result(seed, beam, sureness):
     random, rules = (
         np.random.default_rng(seed),
         Rules(WORDS, seed % 6, frozenset({"effusion"}) if seed % 2 else None),
     )
     expected = plain(RandomModel(seed, len(WORDS), sureness), rules, beam, 14)
 
-    def guess(prefix, most):
+    def speculate(prefix, most):
         right = expected.tokens[len(prefix) : -1][: random.integers(9)]
         return [*right, *random.integers(1, len(WORDS), 20).tolist()][:most]
 
     model = RandomModel(seed, len(WORDS), sureness)
-    assert search_from_greedy(PrefixCache(model, 14, guess), rules, beam, 14) == expected
+    assert alone(model, search_from_greedy(PrefixCache(14, speculate), rules, beam, 14)) == expected
     assert max(model.histories) < most_slots(14)
     assert max(map(len, model.histories.values())) <= 14
 
@@ -128,5 +142,21 @@ def test_a_draft_that_the_table_knows_takes_one_step():
     expected = plain(RandomModel(3, len(WORDS)), rules, 1, 60)
     learnt = NgramTable.learn([(5, expected.tokens)] * 8 + [(6, (END, 3, 4, 2, END))] * 20)
     table = NgramTable.from_arrays(learnt.to_arrays())
-    assert search(PrefixCache(model, 60, partial(table.guess, 5)), rules, 1, 60) == expected
+    assert alone(model, search(PrefixCache(60, partial(table.speculate, 5)), rules, 1, 60)) == expected
     assert (expected.finished, model.steps) == (True, 1)
+
+
+@given(st.lists(st.tuples(st.integers(0, 10_000), st.integers(1, 4)), min_size=1, max_size=5))
+def test_searches_that_share_their_steps_end_as_they_would_alone(studies):
+    rules, models = Rules(WORDS, 3), [RandomModel(seed, len(WORDS)) for seed, _ in studies]
+    together = run_searches(
+        Session(*models), [search(PrefixCache(12), rules, beam, 12) for _, beam in studies]
+    )
+    assert together == [plain(RandomModel(seed, len(WORDS)), rules, beam, 12) for seed, beam in studies]
+
+
+def test_the_table_stores_any_number_of_findings():
+    late, later = (as_bits([0] * place + [1]) for place in (40, 100))
+    learnt = NgramTable.learn([(late, (END, 3, END))] * 4 + [(later, (END, 4, END))] * 4)
+    table = NgramTable.from_arrays(learnt.to_arrays())
+    assert [table.speculate(bits, (END,), 1) for bits in (late, later)] == [[3], [4]]

@@ -1,0 +1,172 @@
+"""Read the images of one study, and check that they belong together."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+from pydicom import Dataset
+
+from kgrrg_sdk.arrays import Pixels
+from kgrrg_sdk.errors import InputError, StudyError, UnreadableImageError
+from kgrrg_sdk.imaging.geometry import Geometry
+from kgrrg_sdk.imaging.header import Header
+from kgrrg_sdk.imaging.limits import MAX_STUDY_IMAGES
+from kgrrg_sdk.imaging.preprocess import prepare
+from kgrrg_sdk.imaging.reading import peek, read_radiograph
+from kgrrg_sdk.imaging.sources import Readable, Source, detached, is_list_of_sources
+from kgrrg_sdk.studies.discovery import find_studies, is_collection
+from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
+
+#: One image, a list of a study's views, a folder or DICOMDIR that holds one study, or what `find_studies` found.
+Study = Source | Sequence[Source] | StudyFiles
+
+
+@dataclass(frozen=True)
+class Image:
+    """One image, prepared for the model."""
+
+    name: str
+    header: Header
+    pixels: Pixels
+    geometry: Geometry
+    fingerprint: int
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class StudyImages:
+    """A study's distinct images, and the `faults` of those that could not be read."""
+
+    sources: tuple[str, ...]
+    study_uid: str | None
+    images: tuple[Image, ...]
+    faults: tuple[InputError, ...]
+    warnings: tuple[str, ...]
+
+
+def source_names(study: Study) -> tuple[str, ...]:
+    """What messages call each image: a path as it was given, and anything else by its place in the list."""
+    return tuple(
+        os.fspath(source) if isinstance(source, str | os.PathLike) else f"<image {number}>"
+        for number, source in enumerate(_listed(study), start=1)
+    )
+
+
+def is_one_study(given: object) -> bool:
+    """Whether `given` can be iterated over, but only into letters, lines, tags or rows of one image."""
+    if isinstance(given, np.ndarray):
+        return given.dtype != object and (given.ndim < 3 or (given.ndim == 3 and given.shape[2] <= 4))
+    return isinstance(given, str | bytes | bytearray | memoryview | os.PathLike | Readable | Dataset)
+
+
+def detached_study(study: Study) -> Study:
+    """The same study, no longer tied to the caller's objects. See `detached`."""
+
+    def own(source: Source) -> Source:
+        try:
+            return detached(source)
+        except InputError:
+            return source  # Reading it fails the same way, and then names it.
+
+    if isinstance(study, StudyFiles):
+        return study
+    if is_list_of_sources(study):
+        return study if len(study) > MAX_STUDY_IMAGES else list(map(own, study))
+    return own(cast(Source, study))
+
+
+def read_study(study: Study, size: int) -> StudyImages:
+    """Decode each image and prepare it at `size`. Raises `InputError` if they make no usable study."""
+    sources = _listed(_only_study_in(study) if is_collection(study) else study)
+    if not 0 < len(sources) <= MAX_STUDY_IMAGES:
+        raise StudyError(f"a study has 1 to {MAX_STUDY_IMAGES} images, and this one has {len(sources)}")
+    names, images, faults = source_names(sources), [], []
+    for source, name in zip(sources, names, strict=True):
+        try:
+            images.append(_read_image(source, name, size))
+        except InputError as error:
+            faults.append(type(error)(f"{name}: {error}"))
+            if not _is_an_image(source):
+                raise refusal(faults[-1:]) from None
+    if not images:
+        raise refusal(faults)
+    study_uid = _check_one_study([image.header for image in images], names)
+    distinct, warnings = _drop_duplicates(images)
+    return StudyImages(names, study_uid, tuple(distinct), tuple(faults), tuple(warnings))
+
+
+def _listed(study: Study) -> Sequence[Source]:
+    if isinstance(study, StudyFiles):
+        return study.paths
+    return study if is_list_of_sources(study) else [cast(Source, study)]
+
+
+def _only_study_in(collection: str | os.PathLike[str]) -> StudyFiles:
+    found = find_studies([collection])
+    if refused := [
+        item.reason for item in found if isinstance(item, UnusableFile) and item.status == "refused"
+    ]:
+        raise UnreadableImageError("; ".join(refused))
+    studies = [item for item in found if isinstance(item, StudyFiles)]
+    if len(studies) != 1:
+        raise StudyError(
+            f"{collection}: holds {len(studies)} studies; `find_studies` and `generate_all` take many"
+        )
+    return studies[0]
+
+
+def _read_image(source: Source, name: str, size: int) -> Image:
+    radiograph = read_radiograph(source)
+    pixels, geometry = prepare(radiograph.pixels, size)
+    warnings = radiograph.warnings
+    if min(radiograph.shape) < size:
+        warnings += (f"the image has under {size} pixels a side, so findings may be lost",)
+    return Image(name, radiograph.header, pixels, geometry, radiograph.fingerprint, warnings)
+
+
+def _is_an_image(source: Source) -> bool:
+    """A study can spare one bad view, but a missing or foreign file means that the caller made a mistake."""
+    try:
+        peek(source)
+    except InputError:
+        return False
+    return True
+
+
+def refusal(faults: Sequence[InputError]) -> InputError:
+    """One error that tells all of `faults`, of the kind of the first."""
+    return type(faults[0])("; ".join(map(str, faults)))
+
+
+def _check_one_study(headers: Sequence[Header], names: Sequence[str]) -> str | None:
+    def distinct(field: str) -> set[str]:
+        return {value for header in headers if (value := getattr(header, field))}
+
+    if any(len(distinct(f"patient_{part}")) > 1 for part in ("id", "name", "birth", "sex")):
+        raise StudyError(f"{', '.join(names)}: the images name different patients")
+    if len(study_uids := distinct("study_uid")) > 1:
+        raise StudyError(f"{', '.join(names)}: the images belong to different studies (StudyInstanceUID)")
+    return next(iter(study_uids), None)
+
+
+def _drop_duplicates(images: list[Image]) -> tuple[list[Image], list[str]]:
+    if len(images) == 1:
+        return images, []
+    kept: dict[object, Image] = {}
+    first_with_uid: dict[str, Image] = {}
+    warnings = []
+    for image in images:
+        header, pixels = image.header, hashlib.sha256(image.pixels.tobytes()).digest()
+        # A wrongly tagged copy must not push out a good one.
+        if (
+            kept.setdefault((header.instance_uid, pixels, header.modality, header.body_part), image)
+            is not image
+        ):
+            continue
+        first = first_with_uid.setdefault(header.instance_uid, image) if header.instance_uid else image
+        if not np.array_equal(first.pixels, image.pixels):
+            warnings.append(f"{image.name}: has the SOPInstanceUID of {first.name}, but other pixels")
+    return list(kept.values()), warnings

@@ -1,0 +1,54 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from kgrrg_sdk.scheduling.batcher import Batcher
+from kgrrg_sdk.scheduling.parallel import batches_of, parallel_map
+from peers import wait_for
+
+
+def test_a_lone_call_runs_at_once_and_those_that_wait_go_together():
+    batcher, batches, release = Batcher(workers=1, batch_size=3), [], threading.Event()
+
+    def run(items, alone):
+        batches.append((list(items), alone))
+        assert release.wait(60)
+        return [-item for item in items]
+
+    with ThreadPoolExecutor(6) as pool:
+        calls = [pool.submit(batcher.call, run, 0)]
+        wait_for(lambda: batches)
+        for item in range(1, 6):
+            calls.append(pool.submit(batcher.call, run, item))
+            wait_for(lambda count=item: len(batcher._waiting) == count)
+        release.set()
+    assert [call.result() for call in calls] == [0, -1, -2, -3, -4, -5]
+    assert batches == [([0], True), ([1, 2, 3], False), ([4, 5], True)]
+
+
+def test_no_more_batches_run_than_there_are_workers_and_a_fault_stays_in_its_batch():
+    batcher, places = Batcher(workers=2, batch_size=1), threading.Semaphore(2)
+
+    def run(items, alone):
+        assert places.acquire(blocking=False)
+        threading.Event().wait(0.001)
+        places.release()
+        return [1 / item for item in items]
+
+    with ThreadPoolExecutor(12) as pool:
+        calls = [pool.submit(batcher.call, run, item) for item in range(60)]
+    assert isinstance(calls[0].exception(), ZeroDivisionError)
+    assert [call.result() for call in calls[1:]] == [1 / item for item in range(1, 60)]
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_what_came_before_a_failing_source_is_still_done(workers):
+    def source():
+        yield from range(5)
+        raise OSError("the archive went away")
+
+    done = []
+    with pytest.raises(OSError, match="went away"):
+        done.extend(parallel_map(sum, batches_of(source(), 2), workers))
+    assert done == [1, 5, 4]
