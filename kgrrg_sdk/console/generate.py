@@ -42,7 +42,9 @@ class GenerateCommand:
         form = FORMATS[self.format]
         settings = (reporter.bundle_hash, reporter.operating_point, self.beam, self.force)
         folder = OutputFolder(self.output, form, settings) if self.output else None
-        found = find_studies(paths, self.same_study, ignore=self.output)
+        found = [
+            item for item in find_studies(paths, self.same_study) if not (folder and folder.is_result(item))
+        ]
         if form.one_a_file and not folder:
             if (studies := sum(isinstance(item, StudyFiles) for item in found)) > 1:
                 raise NeedsFolderError(
@@ -58,13 +60,13 @@ class GenerateCommand:
         bar = _Bar(
             outcomes, total=len(waiting), unit="study", file=messages, delay=0.5, leave=False, disable=None
         )
-        for drafted in bar:
+        for drafted, item in zip(bar, waiting, strict=True):
             outcome, document = form.render(drafted)
             if not outcome.report:
                 bar.write(to_text(outcome), file=messages)
             if folder:
                 if outcome.status != "skipped":
-                    folder.write(outcome, document)
+                    folder.write(item, outcome, document)
             elif outcome.report and form.one_a_file:
                 # As bytes, since a page declares its encoding, and the terminal's may be another.
                 results.buffer.write(document if isinstance(document, bytes) else document.encode())

@@ -1,18 +1,20 @@
-"""Find the studies among files, folders and DICOMDIRs, reading headers only."""
+"""Group the files among paths, folders and DICOMDIRs into studies."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal, TypeGuard
+from typing import TypeGuard
 
-from pydicom import Dataset
-from pydicom.multival import MultiValue
-
-from kgrrg_sdk.errors import InputError, NotAnImageError
-from kgrrg_sdk.imaging.guard import guarded
-from kgrrg_sdk.imaging.header import read_header
-from kgrrg_sdk.imaging.reading import peek
+from kgrrg_sdk.errors import NotAnImageError
+from kgrrg_sdk.imaging.dicom_file import looks_like_dicom
 from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
+from kgrrg_sdk.studies.survey import Entry, survey
+from kgrrg_sdk.studies.thumbnails import find_thumbnails
+
+# The StudyInstanceUID element, in either byte order, for a header that no parser gets through.
+_STUDY_UID = re.compile(rb"(?:\x20\0\x0d\0|\0\x20\0\x0d)(?s:.{4})([0-9.]+)[^0-9.]")
 
 
 def find_studies(
@@ -22,52 +24,29 @@ def find_studies(
 ) -> list[StudyFiles | UnusableFile]:
     """Group DICOM files by StudyInstanceUID, in the order in which they are met.
 
-    Any other image is a study of its own. With `same_study`, all images make one study. Folders are searched,
-    except for the folder `ignore`.
+    Any other image is a study of its own, unless it is a thumbnail. With `same_study`, all images make one
+    study. Folders are searched, except for the folder `ignore`.
     """
-    found: dict[tuple[str, str], list[str] | UnusableFile] = {}
-    seen: set[tuple[int, int] | str] = set()
-
-    def add(path: str, named: bool) -> None:
-        if (identity := _identity(path)) in seen:
-            return
-        seen.add(identity)
-        try:
-            dataset = peek(path)
-            if dataset is not None and "DirectoryRecordSequence" in dataset:
-                for listed in _listed_files(path, dataset):
-                    if named or not Path(listed).exists():
-                        add(listed, named=False)
-                if not named:
-                    raise NotAnImageError("a DICOMDIR, whose images are read where they lie")
-                return
-            with guarded("the DICOM header is damaged"):
-                uid = None if dataset is None else read_header(dataset).study_uid
-        except InputError as error:
-            skipped = not named and isinstance(error, NotAnImageError)
-            if skipped or not same_study:
-                status: Literal["refused", "skipped"] = "skipped" if skipped else "refused"
-                found["file", path] = UnusableFile(path, status, f"{path}: {error}")
-                return
-            uid = None  # The study must not be drafted as if it had no such view.
-        group = found.setdefault(("all", "") if same_study else ("uid", uid) if uid else ("file", path), [])
-        assert isinstance(group, list)
-        group.append(path)
-
-    def note_unreadable(error: OSError) -> None:
-        reason = f"{error.filename}: cannot open the folder: {error.strerror}"
-        found["file", error.filename] = UnusableFile(error.filename, "refused", reason)
-
-    for given in (os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)):
-        if not os.path.isdir(given):  # noqa: PTH112 (`Path.is_dir` raises on some bad names)
-            add(given, named=True)
+    entries = survey(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths), ignore)
+    unreadable = _unreadable_views(entries)
+    for thumbnail in find_thumbnails([entry for entry in entries if not entry.fault]):
+        thumbnail.fault = NotAnImageError("a thumbnail of a larger image beside it")
+    groups: dict[Entry | str | None, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        # With `same_study`, a refused file takes the study with it, since the caller has said that it is a view.
+        joins = same_study and (not entry.fault or _is_refused(entry))
+        groups[None if joins else entry.study_uid or entry].append(entry)
+    found: list[StudyFiles | UnusableFile] = []
+    for key, group in groups.items():
+        if isinstance(key, Entry) and key.fault:
+            reason = f"{key.path}: {key.fault}"
+            found.append(UnusableFile(key.path, "refused" if _is_refused(key) else "skipped", reason))
             continue
-        for path in _walk(given, ignore, note_unreadable):
-            add(path, named=False)
-    return [
-        StudyFiles(tuple(item), key if kind == "uid" else None) if isinstance(item, list) else item
-        for (kind, key), item in found.items()
-    ]
+        files = tuple(entry.path for entry in group)
+        uids = dict.fromkeys(entry.study_uid for entry in group if entry.study_uid)
+        lost = tuple(path for uid in uids for path in unreadable[uid] if path not in files)
+        found.append(StudyFiles(files, key if isinstance(key, str) else None, lost))
+    return found
 
 
 def is_collection(given: object) -> TypeGuard[str | os.PathLike[str]]:
@@ -77,42 +56,50 @@ def is_collection(given: object) -> TypeGuard[str | os.PathLike[str]]:
     return os.path.isdir(given) or Path(given).name.upper() == "DICOMDIR"  # noqa: PTH112
 
 
-def _walk(folder: str, ignore: Path | None, on_error: Callable[[OSError], None]) -> Iterator[str]:
-    visited = {_identity(folder), *([_identity(str(ignore))] if ignore else [])}
-    for parent, folders, files in os.walk(folder, onerror=on_error, followlinks=True):
-        fresh = []
-        for name in sorted(folders):
-            # A link may lead back up the tree.
-            if (identity := _identity(str(Path(parent, name)))) not in visited:
-                visited.add(identity)
-                fresh.append(name)
-        folders[:] = fresh
-        yield from (str(Path(parent, name)) for name in sorted(files))
+def _is_refused(entry: Entry) -> bool:
+    """A non-image is skipped, unless someone expected an image of it. A DICOMDIR may list reports too."""
+    if entry.named or not isinstance(entry.fault, NotAnImageError):
+        return True
+    return entry.listing is not None and (entry.listing.is_image or not looks_like_dicom(entry.head()))
 
 
-def _identity(path: str) -> tuple[int, int] | str:
-    try:
-        status = Path(path).stat()
-    except (OSError, ValueError):
-        return path
-    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
+def _unreadable_views(entries: Sequence[Entry]) -> dict[str, list[str]]:
+    """By StudyInstanceUID: the one that a DICOMDIR or the file itself gives, or else the only one nearby."""
+    within: dict[Path, dict[str, Entry]] = defaultdict(dict)
+    below: dict[Path, dict[str, Entry]] = defaultdict(dict)
+    for entry in entries:
+        if entry.study_uid:
+            within[entry.place.parent][entry.study_uid] = entry
+            for folder in entry.place.parents[:2]:
+                below[folder][entry.study_uid] = entry
+
+    def studies_of(entry: Entry) -> Iterable[str]:
+        if entry.listing and (entry.listing.study_uid or not entry.listing.is_image):
+            return [entry.listing.study_uid] if entry.listing.study_uid and entry.listing.is_image else []
+        head, is_damaged = entry.head(), not isinstance(entry.fault, NotAnImageError)
+        if is_damaged and (stated := _STUDY_UID.findall(head)):
+            return {uid.decode() for uid in stated}
+        # A study's series often have a folder each.
+        folder = entry.place.parent
+        near = within[folder] or below[folder] or below[folder.parent]
+        if len(near) != 1:
+            return []
+        ((uid, view),) = near.items()
+        if is_damaged:
+            return [uid]
+        is_whole_object = looks_like_dicom(head) and _STUDY_UID.search(head)  # such as a report
+        return [uid] if not is_whole_object and _are_named_alike(entry.place, view.place) else []
+
+    views: dict[str, list[str]] = defaultdict(list)
+    for entry in entries:
+        if entry.fault and entry.place.name.upper() != "DICOMDIR":
+            for uid in studies_of(entry):
+                views[uid].append(entry.path)
+    return views
 
 
-def _listed_files(path: str, directory: Dataset) -> list[str]:
-    files = []
-    with guarded("the DICOMDIR is damaged"):
-        for record in directory.DirectoryRecordSequence:
-            if not (parts := record.get("ReferencedFileID")):
-                continue
-            place = Path(path).parent
-            for part in parts if isinstance(parts, MultiValue) else [parts]:
-                if part in ("", "..") or Path(part).name != part:
-                    raise NotAnImageError("the DICOMDIR points outside its own folder")
-                # Linux shows the upper-case names of a CD in lower case.
-                place /= (
-                    part.lower() if not (place / part).exists() and (place / part.lower()).exists() else part
-                )
-            files.append(str(place))
-    if not files:
-        raise NotAnImageError("the DICOMDIR lists no files")
-    return files
+def _are_named_alike(file: Path, view: Path) -> bool:
+    """As `lateral.dcm` and `pa.dcm` are, or `IM2` and `IM1`. A hidden file is the system's."""
+    if view.suffix[1:].isalpha():
+        return file.suffix.lower() == view.suffix.lower() and not file.name.startswith(".")
+    return re.sub(r"\d+", "0", file.name) == re.sub(r"\d+", "0", view.name)

@@ -4,64 +4,138 @@ import hashlib
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 from pathlib import Path
+from typing import NamedTuple
 
 from kgrrg_sdk.bundle.atomic import replacing
-from kgrrg_sdk.errors import KgrrgError
+from kgrrg_sdk.errors import InputError, KgrrgError
 from kgrrg_sdk.formats.registry import Format
+from kgrrg_sdk.imaging.guard import guarded
+from kgrrg_sdk.imaging.header import read_header
+from kgrrg_sdk.imaging.limits import MAX_STUDY_IMAGES
+from kgrrg_sdk.imaging.reading import peek
 from kgrrg_sdk.report import Outcome
-from kgrrg_sdk.studies.files import StudyFiles
+from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
+
+_NAME = re.compile(
+    r"(?P<stem>.+-[0-9a-f]{12})(?:(?:-(?P<study>[0-9a-f]{10}))?-(?P<state>[0-9a-f]{8})|\.failed)(?P<suffix>\..+)"
+)
+
+
+class _Earlier(NamedTuple):
+    name: str
+    study: str | None  # a failure has none, and nor has a draft in the older form, `STEM-KEY-STATE.SUFFIX`
+    state: str | None  # a failure has none
 
 
 class OutputFolder:
-    """A draft is `STEM-KEY-STATE.SUFFIX`, after one of its files. A failure is `STEM-KEY.failed.*`.
+    """A draft is `STEM-KEY-STUDY-STATE.SUFFIX`, after one of its files. A failure is `STEM-KEY.failed.*`.
 
-    The key keeps apart files of one name in different folders. The state changes with any of the study's
-    files, and with `settings`. Nothing from a header goes into a name.
+    The key keeps apart files of one name in different folders, and `STUDY` the studies that one file has held.
+    The state changes with any of the study's files, and with `settings`. All three are hashes.
     """
 
     def __init__(self, folder: Path, form: Format, settings: object) -> None:
         self.folder, self._settings = folder, settings
         self._suffix, self._failed = form.suffix, form.failure_suffix
-        self._states: dict[tuple[str, ...], str] = {}
-        self._earlier: dict[str, list[str]] = defaultdict(list)
-        ours = re.compile(
-            rf"(.+-[0-9a-f]{{12}})(?:-[0-9a-f]{{8}}{re.escape(self._suffix)}|{re.escape(self._failed)})"
-        )
+        self._states: dict[StudyFiles, str] = {}
+        self._earlier: dict[str, list[_Earlier]] = defaultdict(list)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             for path in folder.iterdir():
-                if name := ours.fullmatch(path.name):
-                    self._earlier[name[1]].append(path.name)
+                name = _NAME.fullmatch(path.name)
+                if name and (
+                    name["suffix"] == self._suffix
+                    if name["state"]
+                    else path.name == name["stem"] + self._failed
+                ):
+                    self._earlier[name["stem"]].append(_Earlier(path.name, name["study"], name["state"]))
         except OSError as error:
             raise KgrrgError(f"cannot use the folder {folder}: {error.strerror}") from error
 
-    def is_done(self, study: StudyFiles) -> bool:
-        """Whether the study has a draft from the same files and settings."""
-        return self._draft_name(study.paths) in self._earlier.get(_first_stem(study.paths), ())
+    def is_result(self, item: StudyFiles | UnusableFile) -> bool:
+        """Whether `item` is a file that was written here, in any format."""
+        if not (isinstance(item, UnusableFile) and item.status == "skipped"):
+            return False
+        path = Path(item.path)
+        return bool(_NAME.fullmatch(path.name)) and path.parent.samefile(self.folder)
 
-    def write(self, outcome: Outcome, content: str | bytes) -> None:
-        """Save `content` whole, in place of earlier results for any of the study's files."""
+    def is_done(self, study: StudyFiles) -> bool:
+        """Whether the study has a draft from the same files and settings. Ask before drafting it."""
+        state = self._states[study] = self._state(study.paths, study.unreadable)
+        return any(old.state == state for old in self._earlier.get(_first_stem(study.paths), ()))
+
+    def write(self, item: StudyFiles | UnusableFile, outcome: Outcome, content: str | bytes) -> None:
+        """Save `content` whole. It takes the place of the same study's earlier results, and of no other's."""
         failed = outcome.status != "ok"
-        sources = outcome.sources
-        name = f"{_first_stem(sources)}{self._failed}" if failed else self._draft_name(sources)
+        study = item if isinstance(item, StudyFiles) else StudyFiles((item.path,), None)
+        marks = _marks(study.paths)
+        # The state is from before drafting. If a file has changed since, the marks may be another study's.
+        state = self._states.get(study, "")
+        if state != self._state(study.paths, study.unreadable):
+            marks = []
+        mark = marks[0] if marks else _digest(state)[:10]
+        name = _first_stem(study.paths) + (self._failed if failed else f"-{mark}-{state}{self._suffix}")
         try:
             with replacing(self.folder / name) as partial:
                 partial.write_bytes(content if isinstance(content, bytes) else f"{content}\n".encode())
-            for earlier in {old for path in sources for old in self._earlier.pop(_stem(path), ())} - {name}:
-                path = self.folder / earlier
+            for old in (old for path in study.paths for old in self._earlier.get(_stem(path), ())):
+                path = self.folder / old.name
+                if old.name == name or (old.state and not self._is_of(old, study, marks)):
+                    continue
                 # The refusal may be a passing fault, so a draft is set aside and not lost.
-                if failed and ".failed." not in earlier and path.exists():
-                    path.replace(self.folder / f"{earlier}.outdated")
+                if failed and old.state and path.exists():
+                    path.replace(self.folder / f"{old.name}.outdated")
                 path.unlink(missing_ok=True)
         except OSError as error:
             raise KgrrgError(f"cannot write {self.folder / name}: {error.strerror}") from error
 
-    def _draft_name(self, sources: tuple[str, ...]) -> str:
-        # Kept from the first look, so that a file which changes while it is drafted is drafted again.
-        if sources not in self._states:
-            self._states[sources] = _digest(repr((self._settings, sorted(map(_file_state, sources)))))[:8]
-        return f"{_first_stem(sources)}-{self._states[sources]}{self._suffix}"
+    def _is_of(self, draft: _Earlier, study: StudyFiles, marks: Sequence[str]) -> bool:
+        if draft.study:
+            return draft.study in marks
+        # Without a mark, the only proof is that the files which it was drafted from are still as they were.
+        return any(draft.state == self._state(paths) for paths in _parts(study.paths))
+
+    def _state(self, paths: Sequence[str], unreadable: Sequence[str] = ()) -> str:
+        lost = sorted(map(_stem, unreadable))
+        return _digest(repr((self._settings, sorted(map(_file_state, paths)), *lost)))[:8]
+
+
+def _marks(paths: Sequence[str]) -> list[str]:
+    """What a draft of these files, or of fewer of them, is known by. The first is for a new draft.
+
+    A DICOM study is known by its UID and its patient, and any other by the bytes of all its files.
+    """
+    studies, contents = [], []
+    for path in sorted(paths, key=_stem):
+        try:
+            with guarded("the file cannot be read"):
+                dataset = peek(path)
+                if dataset is not None and (header := read_header(dataset)).study_uid:
+                    patient = header.patient_id or (
+                        header.patient_name,
+                        header.patient_birth,
+                        header.patient_sex,
+                    )
+                    studies.append((header.study_uid, patient))
+                    continue
+                with Path(path).open("rb") as file:
+                    contents.append(hashlib.file_digest(file, "sha256").hexdigest())
+        except InputError:
+            continue
+    # A patient's ID comes first, since it outlasts a correction of the rest.
+    studies = sorted(dict.fromkeys(studies), key=lambda study: not isinstance(study[1], str))
+    known = [(study, part) for part in [*_parts(sorted(contents)), ()] for study in [*studies, None]]
+    return [_digest(repr(each))[:10] for each in known if any(each)]
+
+
+def _parts(whole: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    """All of `whole`, and what it may have been before late views came."""
+    for size in dict.fromkeys((len(whole), len(whole) - 1, 2, 1)):
+        if size > 0 and len(whole) <= MAX_STUDY_IMAGES:
+            yield from combinations(whole, size)
 
 
 def _file_state(path: str) -> tuple[int, ...]:
@@ -73,7 +147,7 @@ def _file_state(path: str) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
-def _first_stem(sources: tuple[str, ...]) -> str:
+def _first_stem(sources: Sequence[str]) -> str:
     return min(map(_stem, sources))
 
 
