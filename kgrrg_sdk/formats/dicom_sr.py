@@ -1,23 +1,27 @@
 """A draft as a DICOM Structured Report in its source study: TID 2000, Basic Diagnostic Imaging Report."""
 
 import io
+import uuid
 from collections.abc import Iterator, Sequence
 from datetime import date
 
 import highdicom
 from highdicom import sr
-from pydicom import Dataset, dcmread
+from pydicom import DataElement, Dataset, dcmread
+from pydicom.config import IGNORE
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
-from pydicom.uid import generate_uid
+from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
+from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR
 
 from kgrrg_sdk.errors import InputError, StudyError
 from kgrrg_sdk.findings.schema import Concept, Definition
 from kgrrg_sdk.formats.codes import CERTAINTY, CHEST_X_RAY, NOT_DETECTED, concept_of
+from kgrrg_sdk.formats.header_faults import is_uid, stored_bytes, undecodable_tags, undecodable_warning
 from kgrrg_sdk.formats.notices import NOTICE, marked_text, printable, shown_findings, travelling_notices
 from kgrrg_sdk.formats.originals import Identity, Images, identity_in, originals_of
 from kgrrg_sdk.imaging.guard import guarded
-from kgrrg_sdk.imaging.header import text_of
+from kgrrg_sdk.imaging.header import WRITTEN_TAGS, text_of
 from kgrrg_sdk.report import Finding, Report
 
 _MAKER = "kgrrg"
@@ -39,6 +43,8 @@ def to_sr(report: Report, images: Images = None, *, replaces: bytes | None = Non
     """
     headers = [original.tags for original in originals_of(report, images)]
     identity, earlier = identity_in(headers), None if replaces is None else _earlier(replaces, report)
+    undecodable = undecodable_tags(headers)
+    warnings = undecodable_warning(list(undecodable), "the bytes are passed on as they came")
     # A series has one patient, so a corrected one starts another.
     follows = (
         earlier
@@ -46,14 +52,14 @@ def to_sr(report: Report, images: Images = None, *, replaces: bytes | None = Non
         else None
     )
     with guarded("the DICOM header cannot be carried into an SR"):
-        evidence = [
-            _as_evidence(view.source, header, identity)
-            for view, header in zip(report.views, headers, strict=True)
-        ]
+        places = [_place_of(view.source, header) for view, header in zip(report.views, headers, strict=True)]
+        warnings += _uid_warnings(report, places)
+        cited = [place for place in places if all(is_uid(element.value) for element in place)]
+        study = _study_record(_valid_uid(places[0].StudyInstanceUID), identity)
         model = _long_string(report.model)
         document = sr.EnhancedSR(
-            evidence=evidence,
-            content=_content(report, evidence),
+            evidence=[study, *cited],
+            content=_content(report, cited, warnings),
             series_instance_uid=follows.SeriesInstanceUID if follows else generate_uid(None),
             series_number=_SERIES_NUMBER,
             sop_instance_uid=generate_uid(None),
@@ -73,12 +79,11 @@ def to_sr(report: Report, images: Images = None, *, replaces: bytes | None = Non
                 )
             ],
         )
-        if (
-            _overflows_in_utf_8(identity)
-            and headers[0]
-            and (theirs := headers[0].get("SpecificCharacterSet"))
-        ):
-            document.SpecificCharacterSet = theirs
+        _drop_from_evidence(document, study)
+        if undecodable:
+            _take_text_as_stored(document, next(iter(undecodable.values())))
+        elif _overflows_in_utf_8(identity) and headers[0] and headers[0].get("SpecificCharacterSet"):
+            _take_text_as_stored(document, headers[0])
         document.save_as(file := io.BytesIO(), enforce_file_format=True)
     return file.getvalue()
 
@@ -93,7 +98,9 @@ def _earlier(content: bytes, report: Report) -> Dataset:
         is_ours = False
     if not is_ours:
         raise ValueError("replaces takes the bytes of an SR that kgrrg made")
-    if text_of(earlier, "StudyInstanceUID") != report.study_uid:
+    if not report.study_uid or _valid_uid(text_of(earlier, "StudyInstanceUID")) != _valid_uid(
+        report.study_uid
+    ):
         raise StudyError("an SR can replace only one of the same study")
     return earlier
 
@@ -104,26 +111,74 @@ def _overflows_in_utf_8(who: Identity) -> bool:
     return any(len(text) <= most < len(text.encode()) for most, texts in limits.items() for text in texts)
 
 
-def _as_evidence(source: str, header: Dataset | None, identity: Identity) -> Dataset:
-    """Only what places the SR, so that a fault elsewhere in the image's header is not copied."""
+def _take_text_as_stored(document: Dataset, header: Dataset) -> None:
+    """Give `document` the character set of `header`, and its names and ids byte for byte. The rest is ASCII."""
+    for element in document.iterall():
+        if element.VR in CUSTOMIZABLE_CHARSET_VR and element.VM == 1 and not str(element.value).isascii():
+            plain = str(element.value).replace("°", " degrees").replace("×", "x")
+            element.value = plain.encode("ascii", "replace").decode()
+    del document.SpecificCharacterSet
+    if theirs := header.get("SpecificCharacterSet"):
+        document.SpecificCharacterSet = theirs
+    for keyword in WRITTEN_TAGS:
+        if text := text_of(header, keyword):
+            stored = stored_bytes(header, keyword)
+            is_plain = text.isascii() and text.isprintable()
+            setattr(document, keyword, text if is_plain else stored or text.replace("\ufffd", "?"))
+
+
+def _valid_uid(uid: str) -> str:
+    """`uid`, or if DICOM does not allow it, one that stands for it each time."""
+    return uid if is_uid(uid) else f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, uid).int}"
+
+
+def _uid_warnings(report: Report, places: Sequence[Dataset]) -> Iterator[str]:
+    for view, place in zip(report.views, places, strict=True):
+        if invalid := [element.keyword for element in place if not is_uid(element.value)]:
+            filed = ", and is filed under a study UID of its own" * ("StudyInstanceUID" in invalid)
+            yield f"{view.source}: has no valid {' or '.join(invalid)}, so this SR does not refer to it{filed}"
+
+
+def _place_of(source: str, header: Dataset | None) -> Dataset:
+    """The UIDs by which an SR refers to an image, and no more, so that no other fault of its header is copied."""
     if header is None:
         raise StudyError(f"{source}: an SR belongs in a DICOM study, and this image is not DICOM")
-    evidence = Dataset()
+    place = Dataset()
     for keyword in _PLACE:
         if not (value := text_of(header, keyword)):
             raise StudyError(f"{source}: the image has no {keyword}, so an SR cannot refer to it")
-        setattr(evidence, keyword, value)
-    evidence.PatientName, evidence.PatientID = identity.name, identity.id
-    evidence.PatientBirthDate, evidence.PatientSex = _date(identity.born), identity.sex
-    evidence.StudyDate, evidence.StudyTime = _date(identity.study_date), identity.study_time or None
-    evidence.AccessionNumber, evidence.StudyID = identity.accession, identity.study_id
-    evidence.ReferringPhysicianName = identity.referrer
+        place.add(DataElement(keyword, "UI", value, validation_mode=IGNORE))
+    return place
+
+
+def _study_record(study_uid: str, identity: Identity) -> Dataset:
+    """The patient and study, as an image for highdicom to copy them from. It would fail on a private SOP class."""
+    record = Dataset()
+    record.StudyInstanceUID, record.SOPClassUID = study_uid, SecondaryCaptureImageStorage
+    record.SeriesInstanceUID, record.SOPInstanceUID = generate_uid(None), generate_uid(None)
+    record.PatientName, record.PatientID = identity.name, identity.id
+    record.PatientBirthDate, record.PatientSex = _date(identity.born), identity.sex
+    record.StudyDate, record.StudyTime = _date(identity.study_date), identity.study_time or None
+    record.AccessionNumber, record.StudyID = identity.accession, identity.study_id
+    record.ReferringPhysicianName = identity.referrer
     if identity.issuer:
-        evidence.IssuerOfPatientID = identity.issuer
-    return evidence
+        record.IssuerOfPatientID = identity.issuer
+    return record
 
 
-def _content(report: Report, evidence: Sequence[Dataset]) -> sr.ContentItem:
+def _drop_from_evidence(document: Dataset, record: Dataset) -> None:
+    for keyword in ("CurrentRequestedProcedureEvidenceSequence", "PertinentOtherEvidenceSequence"):
+        for study in document.get(keyword, []):
+            study.ReferencedSeriesSequence = [
+                series
+                for series in study.ReferencedSeriesSequence
+                if series.SeriesInstanceUID != record.SeriesInstanceUID
+            ]
+            if not study.ReferencedSeriesSequence:
+                del document[keyword]
+
+
+def _content(report: Report, evidence: Sequence[Dataset], warnings: Sequence[str]) -> sr.ContentItem:
     observer = sr.DeviceObserverIdentifyingAttributes(
         uid=f"2.25.{int(report.bundle_hash[:32], 16)}",
         manufacturer_name=_MAKER,
@@ -149,7 +204,7 @@ def _content(report: Report, evidence: Sequence[Dataset]) -> sr.ContentItem:
             ),
             *(
                 sr.TextContentItem(codes.DCM.Comment, notice, _CONTAINS)
-                for notice in travelling_notices(report)
+                for notice in travelling_notices(report, warnings)
             ),
         ),
     )
@@ -185,7 +240,8 @@ def _section(heading: Code, *items: sr.ContentItem) -> sr.ContentItem:
 
 
 def _with(parent: sr.ContentItem, *children: sr.ContentItem) -> sr.ContentItem:
-    parent.ContentSequence = sr.ContentSequence(children)
+    if children:
+        parent.ContentSequence = sr.ContentSequence(children)
     return parent
 
 

@@ -18,6 +18,7 @@ from kgrrg_sdk.formats.codes import (
     PRESENT,
     concept_of,
 )
+from kgrrg_sdk.formats.header_faults import is_uid, undecodable_tags, undecodable_warning
 from kgrrg_sdk.formats.notices import NOTICE, marked_text, printable, travelling_notices
 from kgrrg_sdk.formats.originals import Images, identity_in, originals_of
 from kgrrg_sdk.report import Finding, Report
@@ -40,27 +41,38 @@ def to_fhir(report: Report, images: Images = None) -> str:
 
     The patient, order and study are referred to by their DICOM identifiers, where the images have those.
     """
-    who = identity_in([original.tags for original in originals_of(report, images)])
-    patient = who.id and {"value": who.id, "assigner": {"display": who.issuer}}
-    subject = (who.id or who.display_name) and {
+    headers = [original.tags for original in originals_of(report, images)]
+    undecodable = list(undecodable_tags(headers))
+    who = identity_in(headers, undecodable)
+    warnings = undecodable_warning(
+        undecodable, "? stands for what is unknown, and no identifier is made of it"
+    )
+    # A server would match a masked identifier with another patient's.
+    patient_id = "" if "PatientID" in undecodable else who.id
+    accession = "" if "AccessionNumber" in undecodable else who.accession
+    if (study_uid := report.study_uid) and not is_uid(study_uid):
+        study_uid = None
+        warnings.append("the image's StudyInstanceUID is not a valid UID, so this report names no study")
+    patient = patient_id and {"value": patient_id, "assigner": {"display": who.issuer}}
+    subject = (patient_id or who.display_name) and {
         "type": "Patient",
         "identifier": patient,
         "display": who.display_name,
     }
-    order = {"type": _coded(Concept("ACSN", "identifiers", "Accession ID")), "value": who.accession}
-    study = {"system": "urn:dicom:uid", "value": f"urn:oid:{report.study_uid}"}
+    order = {"type": _coded(Concept("ACSN", "identifiers", "Accession ID")), "value": accession}
+    study = {"system": "urn:dicom:uid", "value": f"urn:oid:{study_uid}"}
     findings = [finding for finding in report.findings if finding.name != NO_FINDING]
     concepts = {finding.name: concept_of(report.schema[finding.name]) for finding in findings}
     observations = [
         _observation(finding, concepts[finding.name]) | {"subject": subject} for finding in findings
     ]
-    paragraphs = [NOTICE, marked_text(report), *travelling_notices(report)]
+    paragraphs = [NOTICE, marked_text(report), *travelling_notices(report, warnings)]
     text, page = "\n\n".join(paragraphs), "".join(f"<p>{html.escape(part)}</p>" for part in paragraphs)
     resource = {
         "resourceType": "DiagnosticReport",
         "text": {"status": "generated", "div": f'<div xmlns="http://www.w3.org/1999/xhtml">{page}</div>'},
         "contained": [_device(report), *observations],
-        "basedOn": who.accession and [{"type": "ServiceRequest", "identifier": order}],
+        "basedOn": accession and [{"type": "ServiceRequest", "identifier": order}],
         "status": "preliminary",
         "category": [_coded(Concept("RAD", "sections", "Radiology"))],
         "code": _coded(CHEST_X_RAY),
@@ -68,7 +80,7 @@ def to_fhir(report: Report, images: Images = None) -> str:
         "effectiveDateTime": who.study_date and who.study_date.isoformat(),
         "issued": datetime.now(UTC).isoformat(timespec="seconds"),
         "result": [{"reference": f"#{observation['id']}"} for observation in observations],
-        "imagingStudy": report.study_uid and [{"type": "ImagingStudy", "identifier": study}],
+        "imagingStudy": study_uid and [{"type": "ImagingStudy", "identifier": study}],
         "conclusion": text,
         "conclusionCode": [_coded(concepts[f.name]) for f in findings if f.present and f.assessed],
         "presentedForm": [

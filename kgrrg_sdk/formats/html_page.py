@@ -2,11 +2,13 @@
 
 import base64
 import io
+from functools import partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from kgrrg_sdk.formats import notices
+from kgrrg_sdk.formats.header_faults import undecodable_tags, undecodable_warning
 from kgrrg_sdk.formats.originals import Images, identity_in, originals_of
 from kgrrg_sdk.formats.pictures import picture_of, with_heat
 from kgrrg_sdk.report import Report
@@ -18,15 +20,21 @@ _TEMPLATES.filters.update(spoken=notices.spoken, printable=notices.printable)
 
 
 def to_html(report: Report, images: Images = None) -> str:
-    """The page holds the pictures, and names the patient if the images do. `images` is as for `to_sr`."""
+    """The page. It holds the pictures, and names the patient if the images do. `images` is as for `to_sr`."""
     originals = originals_of(report, images)
     views = [(original.view, picture_of(original)) for original in originals]
     findings = sorted(notices.shown_findings(report), key=lambda finding: not finding.present)
+    headers = [original.tags for original in originals]
+    undecodable = list(undecodable_tags(headers))
+    warnings = [*report.warnings, *undecodable_warning(undecodable, "? stands for what is unknown")]
+    # `<image 1>` is no path, and the review page shows its user's own name for the file there.
+    numbered = partial(notices.without_paths, sources=report.sources, keep_placeholders=True)
     return _TEMPLATES.get_template("report.html").render(
         report=report,
         notices=notices,
-        who=identity_in([original.tags for original in originals]),
-        views=[(view, _embedded(picture)) for view, picture in views],
+        who=identity_in(headers, undecodable),
+        warnings=list(map(numbered, warnings)),
+        views=[(view, numbered(view.source), _embedded(picture)) for view, picture in views],
         findings=findings,
         heat_maps=[
             (finding, view, _embedded(with_heat(picture, view, finding)))

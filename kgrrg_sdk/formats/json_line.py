@@ -18,7 +18,7 @@ class ViewUsed:
 
 @dataclass(frozen=True)
 class StudyResult:
-    """It has the same keys whatever its status."""
+    """A study's JSON line. It has the same keys whatever its status."""
 
     status: Status
     reason: str | None
@@ -41,7 +41,7 @@ class StudyResult:
 
 
 def to_json(result: Report | Outcome) -> str:
-    """It is ASCII, so any terminal can carry it."""
+    """One line of JSON, in ASCII so that any terminal can carry it."""
     report = result if isinstance(result, Report) else result.report
     line = StudyResult(
         status=result.status if isinstance(result, Outcome) else "ok",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from kgrrg_sdk.findings.schema import NO_FINDING
 from kgrrg_sdk.report import Finding, Report
+from kgrrg_sdk.studies.files import MISSING_VIEW
 
 NOTICE = "UNVERIFIED DRAFT for review by a radiologist. Not a diagnosis."
 MARK = "[*]"
@@ -43,22 +44,30 @@ def terms(report: Report) -> str:
     return f"Weights: {printable(report.licence)}."
 
 
-def travelling_notices(report: Report) -> list[str]:
-    """For a document that leaves this machine: what was not assessed, the warnings, and the model."""
+def travelling_notices(report: Report, own_warnings: Sequence[str] = ()) -> list[str]:
+    """For a document that leaves this machine: what was not assessed, the warnings, and the model.
+
+    `own_warnings` are about the document, and follow the report's.
+    """
     return [
         f"{MARK} {NOT_ASSESSED}: {unassessed(report)}",
-        *(f"Warning: {without_paths(warning, report.sources)}" for warning in report.warnings),
+        *(
+            f"Warning: {without_paths(warning, report.sources)}"
+            for warning in (*report.warnings, *own_warnings)
+        ),
         f"{provenance(report)} {terms(report)}",
     ]
 
 
-def without_paths(message: str, sources: Sequence[str]) -> str:
+def without_paths(message: str, sources: Sequence[str], keep_placeholders: bool = False) -> str:
     """Call each source by its number. Elsewhere a path means nothing, and it may hold a person's name."""
-    numbers = {source: number for number, source in enumerate(sources, start=1)}
-    names = "|".join(map(re.escape, sorted(numbers, key=len, reverse=True)))
-    return printable(
-        re.sub(rf"(?<!\S)(?:{names})(?=[:,])", lambda found: f"image {numbers[found[0]]}", message)
-    )
+    labels = {
+        source: source if keep_placeholders and source == f"<image {number}>" else f"image {number}"
+        for number, source in enumerate(sources, start=1)
+    }
+    names = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
+    message = re.sub(rf"(?<={MISSING_VIEW}): .*", "", message, flags=re.DOTALL)
+    return printable(re.sub(rf"(?<!\S)(?:{names})(?=[:,;]|$)", lambda found: labels[found[0]], message))
 
 
 def spoken(name: str) -> str:

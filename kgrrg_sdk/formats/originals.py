@@ -1,7 +1,7 @@
 """Go back to the images behind a report, which itself holds neither pixels nor who the patient is."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -85,11 +85,15 @@ def _source_of(view: View, report: Report, images: Images) -> Source:
     return given[report.sources.index(view.source)]
 
 
-def identity_in(headers: Sequence[Dataset | None]) -> Identity:
-    """Each field is from the first header that has it."""
+def identity_in(headers: Sequence[Dataset | None], masked: Collection[str] = ()) -> Identity:
+    """The study's identity, each field from the first header that has it.
+
+    In the `masked` tags, a question mark stands for each character outside ASCII.
+    """
 
     def text(keyword: str) -> str:
-        return next(filter(None, (text_of(header, keyword) for header in headers if header)), "")
+        value = next(filter(None, (text_of(header, keyword) for header in headers if header)), "")
+        return re.sub(r"[^ -~]", "?", value) if keyword in masked else value
 
     with guarded("the DICOM header is damaged"):
         sexes = (code_of(header, "PatientSex") for header in headers if header)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Format:
-    """A format with `one_a_file` cannot be strung together on a stream."""
+    """A way to write a draft. One with `one_a_file` cannot be strung together on a stream."""
 
     suffix: str
     media_type: str

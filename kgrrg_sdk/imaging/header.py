@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydicom import Dataset
+from pydicom.dataelem import RawDataElement
 from pydicom.multival import MultiValue
 
 _AGE = re.compile(r"0*(\d{1,3}) ?([DWMY]?)")
@@ -18,10 +19,20 @@ _FRONTAL = re.compile(r"\b(?:PA|AP)\b")
 _CHEST_WORDS = ("CHEST", "THORAX", "LUNG", "CXR")
 _HUMAN = re.compile(r"HUMAN|HOMO")
 
+#: The tags of a study's identity that are in the image's own character set.
+WRITTEN_TAGS = (
+    "PatientName",
+    "PatientID",
+    "IssuerOfPatientID",
+    "AccessionNumber",
+    "StudyID",
+    "ReferringPhysicianName",
+)
+
 
 @dataclass(frozen=True)
 class Header:
-    """A picture file or an array has the empty header."""
+    """What an image's tags say of its study, patient and view. A picture file or an array has the empty one."""
 
     study_uid: str | None = None
     instance_uid: str | None = None
@@ -55,7 +66,7 @@ def read_header(dataset: Dataset) -> Header:
         instance_uid=text_of(dataset, "SOPInstanceUID") or None,
         patient_id=_digest(text_of(dataset, "PatientID")),
         patient_name=_digest(name),
-        patient_birth=_digest(text_of(dataset, "PatientBirthDate")),
+        patient_birth=_digest(re.sub(r"\D", "", text_of(dataset, "PatientBirthDate")).lstrip("0")),
         patient_sex=_digest(sex if (sex := code_of(dataset, "PatientSex")) in ("F", "M") else ""),
         modality=code_of(dataset, "Modality"),
         body_part=code_of(dataset, "BodyPartExamined"),
@@ -75,7 +86,7 @@ def read_header(dataset: Dataset) -> Header:
 
 def text_of(dataset: Dataset, keyword: str) -> str:
     """A tag's first value, or "" if it is absent or malformed. It may name the patient."""
-    value = _first_value(dataset, keyword)
+    value = _first_value(_copy_of(dataset, keyword), keyword)
     return "" if value is None else str(value).strip(" \0")
 
 
@@ -90,6 +101,16 @@ def number_of(dataset: Dataset, keyword: str) -> float | None:
         number = float(_first_value(dataset, keyword))
         return number if math.isfinite(number) else None
     return None
+
+
+def _copy_of(dataset: Dataset, keyword: str) -> Dataset:
+    """Where a tag can be decoded and leave its stored bytes in `dataset`, since decoding may lose some."""
+    stored = dataset.get_item(keyword, keep_deferred=True) if keyword in WRITTEN_TAGS else None
+    if not (isinstance(stored, RawDataElement) and stored.value):
+        return dataset
+    copy = Dataset({stored.tag: stored})
+    copy.set_original_encoding(*dataset.original_encoding, dataset.original_character_set)
+    return copy
 
 
 def _first_value(dataset: Dataset, keyword: str) -> Any:

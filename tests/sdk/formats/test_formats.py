@@ -118,6 +118,7 @@ def test_a_name_survives_in_any_character_set(reporter, chest, tmp_path, charset
         {"PatientName": None, "PatientID": None},
         {"PatientName": "no caret", "PatientSex": "unknown", "PatientBirthDate": "00000000"},
         {"StudyDate": "2001.02.03", "StudyTime": "10:11:12", "IssuerOfPatientID": "Ward"},
+        {"StudyInstanceUID": "1.2.03", "SOPInstanceUID": "1.2.x"},
         {"StudyDate": "20011399", "StudyTime": "996000", "PatientAge": "old"},
     ],
 )

@@ -44,9 +44,13 @@ def test_users_text_stays_text(reporter, chest, page, tmp_path):
     markup = "<img src=x id=injected>"
     report = reporter.generate(save_dicom(tmp_path / f"{markup}.dcm", 1 - chest, PatientID=markup))
     evidence = Evidence((Neighbour(markup, 1.0, markup),), ((markup, markup, markup),))
-    show(page, to_html(replace(report, evidence=evidence, model=markup, licence=markup)), tmp_path)
+    show(
+        page,
+        to_html(replace(report, evidence=evidence, warnings=(markup,), model=markup, licence=markup)),
+        tmp_path,
+    )
     assert page.locator("#injected").count() == 0
-    for place in ("header", ".warnings", ".views", "#neighbours", "#triplets", "footer"):
+    for place in ("header", ".warnings", "#neighbours", "#triplets", "footer"):
         assert markup in page.inner_text(place)
 
 
