@@ -116,6 +116,9 @@ def main(
         bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the caller, as with >&-
+            setattr(sys, name, Path(os.devnull).open("w", encoding="utf-8"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not fit the terminal's encoding
     for logger in map(logging.getLogger, ("kgrrg", "kgrrg_sdk")):
@@ -515,6 +518,13 @@ def _open_reporter(model: Path | None, device: Device, threads: int | None, poin
     return reporter
 
 
+def _drop_unwritable_output() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:  # such as a full disk, or on Windows a closed pipe
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 @contextmanager
 def _wrong_call(kind: type[ValueError]) -> Iterator[None]:
     try:
@@ -530,9 +540,11 @@ def _plain_errors(extra: str | None = None) -> Iterator[None]:
 
     try:
         yield
+        sys.stdout.flush()  # At exit, Python would report a failure in its own words.
     except BrokenPipeError:
         raise  # Typer ends quietly on it.
     except (KgrrgError, OSError) as error:
+        _drop_unwritable_output()
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None
     except ModuleNotFoundError as error:

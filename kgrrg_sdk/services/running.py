@@ -18,6 +18,7 @@ import uvicorn
 from kgrrg_sdk.reporter import Reporter
 from kgrrg_sdk.services.dicom.node import Node, NodeSettings
 from kgrrg_sdk.services.http.app import WebSettings, create_app
+from kgrrg_sdk.services.http.stopping import Server, Stoppable
 from kgrrg_sdk.services.network import Tls, cannot_listen, is_loopback
 
 logger = logging.getLogger(__name__)
@@ -42,12 +43,12 @@ class Site:
 
 
 def find_token(file: Path | None) -> str | None:
-    """From `file` or the environment. An argument would show in the list of processes."""
+    """The HTTP token, from `file` or the environment. An argument would show in the list of processes."""
     return file.read_text("utf-8-sig").strip() if file else os.environ.get("KGRRG_TOKEN")
 
 
 def run_services(reporter: Reporter, dicom: NodeSettings | None, site: Site | None) -> None:
-    """Call this from the main thread."""
+    """Run a node, a site or both until a signal stops them. Call this from the main thread."""
     if platform.libc_ver()[0] == "glibc":
         # With a heap for each thread, freed images are not reused, and memory creeps up.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
@@ -74,8 +75,9 @@ def _serve(reporter: Reporter, site: Site, node: Node | None) -> None:
         )
     except OSError as error:
         raise cannot_listen(site.host, site.port, error) from error
+    app = Stoppable(create_app(reporter, site.settings, node))
     config = uvicorn.Config(
-        create_app(reporter, site.settings, node),
+        app,
         log_level="warning",
         access_log=False,
         proxy_headers=False,
@@ -90,4 +92,4 @@ def _serve(reporter: Reporter, site: Site, node: Node | None) -> None:
     logger.info("serving on %s://%s:%d", "https" if secure else "http", host, listener.getsockname()[1])
     if not (secure or is_loopback(site.host)):
         logger.warning("images and the token will cross the network unencrypted; see --tls-cert")
-    uvicorn.Server(config).run([listener])
+    Server(config, app).run([listener])

@@ -1,4 +1,6 @@
 import json
+import os
+import shlex
 import subprocess
 import sys
 
@@ -150,6 +152,35 @@ def test_a_file_name_stays_text(tmp_path, chest):
     path = save_dicom(tmp_path / "a\nDraft\x1b[2J\udcff.dcm", chest)
     assert r"a\nDraft\x1b[2J" in run("generate", path).stdout
     assert run("generate", path, "--output", tmp_path / "out").exit_code == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a POSIX shell and /dev/full")
+@pytest.mark.parametrize(
+    ("command", "redirection", "status", "said"),
+    [
+        ("generate scan.dcm --format sr", "", 1, ""),
+        ("generate scan.dcm --format html", ">&-", 0, ""),
+        ("generate scan.dcm --output drafts", ">&- 2>&-", 0, ""),
+        ("generate scan.dcm --format json", ">/dev/full", 1, "error: [Errno 28] No space left on device\n"),
+        ("graph", "", 1, ""),
+    ],
+)
+def test_a_closed_stdout_gives_no_traceback(tmp_path, chest, command, redirection, status, said):
+    save_dicom(tmp_path / "scan.dcm", chest)
+    reading, writing = os.pipe()
+    os.close(reading)  # as `head` does
+    device = "--device cpu" * command.startswith("generate")
+    result = subprocess.run(
+        f"{shlex.quote(sys.executable)} -m kgrrg.cli {command} {device} {redirection}",
+        shell=True,
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONUNBUFFERED": ""},
+        stdout=writing,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    os.close(writing)
+    assert (result.returncode, result.stderr) == (status, said)
 
 
 @pytest.mark.parametrize("command", [["train", "data"], ["export"], ["evaluate", "data"]])

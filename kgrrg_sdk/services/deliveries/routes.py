@@ -18,6 +18,8 @@ from kgrrg_sdk.imaging.guard import guarded
 from kgrrg_sdk.services.dicom.associations import Peer, application_entity, tune_socket
 from kgrrg_sdk.services.dicom.spool import StoredReport
 
+_DUPLICATE = 0x0111  # The PACS has this UID, which is ours alone, so an earlier try got through.
+
 #: Hands over one SR, and returns why it was refused, if it was.
 Give = Callable[[StoredReport], str | None]
 
@@ -82,7 +84,7 @@ class PacsRoute:
                 answer = association.send_c_store(dcmread(io.BytesIO(report.content))) if alive else None
             if not answer:
                 return "the connection was lost"
-            taken = code_to_category(answer.Status) in ("Success", "Warning")
+            taken = answer.Status == _DUPLICATE or code_to_category(answer.Status) in ("Success", "Warning")
             return None if taken else f"status {answer.Status:04X}"
 
         try:

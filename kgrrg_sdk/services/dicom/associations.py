@@ -2,9 +2,11 @@
 
 import re
 import socket
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pynetdicom import AE
+from pynetdicom.association import Association
 from pynetdicom.events import Event
 
 TIMEOUT = 60.0  # seconds of a peer's silence
@@ -38,7 +40,7 @@ class Peer:
 
 
 def application_entity(title: str) -> AE:
-    """With every wait bounded."""
+    """An application entity with every wait bounded."""
     entity = AE(check_title(title))
     entity.network_timeout = entity.dimse_timeout = TIMEOUT
     entity.acse_timeout = entity.connection_timeout = TIMEOUT / 4
@@ -46,8 +48,20 @@ def application_entity(title: str) -> AE:
     return entity
 
 
+def cut_off(association: Association) -> None:
+    """End a connection at once. pynetdicom's own abort waits for a peer that stalls in the middle of a message."""
+    if connection := association.dul.socket and association.dul.socket.socket:
+        with suppress(OSError):
+            socket.socket.shutdown(
+                connection, socket.SHUT_RDWR
+            )  # beneath TLS, which another thread is reading
+
+
 def tune_socket(event: Event) -> None:
-    """pynetdicom would wait for ever in the middle of a message, and TCP would hold back each short one."""
+    """Set a new connection's options.
+
+    pynetdicom would wait for ever in the middle of a message, and TCP would hold back each short one.
+    """
     assert event.assoc.dul.socket
     connection = event.assoc.dul.socket.socket
     assert connection

@@ -2,8 +2,10 @@
 
 import logging
 import ssl
+import threading
 from collections import defaultdict
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from pydicom import Dataset
@@ -16,8 +18,8 @@ from kgrrg_sdk.imaging.codecs import READABLE_SYNTAXES
 from kgrrg_sdk.imaging.guard import guarded
 from kgrrg_sdk.imaging.header import read_header
 from kgrrg_sdk.imaging.limits import MAX_FILE_BYTES
-from kgrrg_sdk.imaging.reading import peek
-from kgrrg_sdk.services.dicom.associations import application_entity, check_title, tune_socket
+from kgrrg_sdk.imaging.reading import peek, read_radiograph
+from kgrrg_sdk.services.dicom.associations import application_entity, check_title, cut_off, tune_socket
 from kgrrg_sdk.services.dicom.spool import DISK_FAULTS, Spool
 from kgrrg_sdk.services.network import cannot_listen
 
@@ -32,7 +34,7 @@ _CLASSES = {_VERIFICATION, *(context.abstract_syntax for context in AllStoragePr
 
 
 class Receiver:
-    """Listens from its making until `close`."""
+    """A storage SCP, which listens from its making until `close`."""
 
     def __init__(
         self,
@@ -44,6 +46,8 @@ class Receiver:
         tls: ssl.SSLContext | None,
     ) -> None:
         self._spool, self._entity = spool, application_entity(title)
+        # Copies of one image take turns, so that neither is judged against a copy that is then replaced.
+        self._turns = [threading.Lock() for _ in range(MOST_ASSOCIATIONS)]
         self._entity.maximum_associations = MOST_ASSOCIATIONS
         self._entity.require_calling_aet = list(map(check_title, allowed))
         self._entity.add_supported_context(_VERIFICATION)
@@ -68,6 +72,7 @@ class Receiver:
         """Abort what is under way. Its senders have had no answer, and so send it again."""
         self._server.shutdown()
         for association in self._entity.active_associations:
+            cut_off(association)
             if association.is_established:
                 association.abort()
             elif association.dul.socket:  # pynetdicom cannot abort for a caller that has yet to speak
@@ -85,10 +90,22 @@ class Receiver:
         if not (header.study_uid and header.instance_uid):
             return _failure(event, DOES_NOT_MATCH, "the image lacks its StudyInstanceUID or SOPInstanceUID")
         try:
-            self._spool.store(header.study_uid, header.instance_uid, content)
+            with self._turns[hash(header.instance_uid) % len(self._turns)]:
+                held = self._spool.other_copy(header.study_uid, header.instance_uid, content)
+                if held and (fault := _fault_in(content)) and not _fault_in(held):
+                    return _failure(event, CANNOT_UNDERSTAND, f"the earlier copy is kept, since {fault}")
+                self._spool.store(header.study_uid, header.instance_uid, content)
         except DISK_FAULTS as error:
             return _failure(event, OUT_OF_RESOURCES, f"cannot store it: {getattr(error, 'strerror', error)}")
         return SUCCESS
+
+
+def _fault_in(image: bytes | Path) -> InputError | None:
+    try:
+        read_radiograph(image)
+    except InputError as fault:
+        return fault
+    return None
 
 
 def _follow_proposal(event: Event) -> None:

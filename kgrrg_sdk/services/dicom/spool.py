@@ -61,7 +61,7 @@ def back_off(failures: int, longest: float = _LONGEST_WAIT) -> float:
 
 
 class Spool:
-    """One process at a time owns a spool, and its threads share this object."""
+    """A folder of images and a database. One process at a time owns it, and its threads share this object."""
 
     def __init__(self, folder: Path, quiet: float) -> None:
         self._images, self._quiet, self._lock = folder / "images", quiet, threading.Lock()
@@ -96,18 +96,20 @@ class Spool:
             self._database.close()
         self._owner.release()
 
+    def other_copy(self, study_uid: str, instance_uid: str, content: bytes) -> Path | None:
+        """The file that `content` would replace, if there is one and it differs."""
+        with self._transaction() as database:
+            held = _held(database, study_uid, instance_uid)
+        return self._images / held[1] if held and held[0] != hashlib.sha256(content).hexdigest() else None
+
     def store(self, study_uid: str, instance_uid: str, content: bytes) -> None:
-        """Once this returns, the image is on disk. It replaces an earlier one with its UID."""
+        """Keep an image, in place of an earlier one with its UID. Once this returns, it is on disk."""
         digest, name = hashlib.sha256(content).hexdigest(), f"{uuid.uuid4().hex}.dcm"
         spare: str | None = name
         try:
             write_durably(self._images / name, content)
             with self._transaction() as database:
-                earlier = database.execute(
-                    "SELECT digest, file FROM images JOIN studies ON study = id "
-                    "WHERE studies.uid = ? AND images.uid = ?",
-                    (study_uid, instance_uid),
-                ).fetchone()
+                earlier = _held(database, study_uid, instance_uid)
                 if earlier and earlier[0] == digest and (self._images / earlier[1]).exists():
                     return
                 # An ignored insert would use up a number, and the gap would look like a lost study.
@@ -122,7 +124,7 @@ class Spool:
                     "INSERT OR REPLACE INTO images SELECT id, ?, ?, ? FROM studies WHERE uid = ?",
                     (instance_uid, digest, name, study_uid),
                 )
-            spare = earlier and earlier[1]
+            spare = earlier[1] if earlier else None
         finally:
             if spare:
                 with suppress(
@@ -263,3 +265,12 @@ class Spool:
                     and not database.execute("SELECT 1 FROM images WHERE file = ?", (path.name,)).fetchone()
                 ):
                     path.unlink()  # never acknowledged, or since replaced
+
+
+def _held(database: sqlite3.Connection, study_uid: str, instance_uid: str) -> tuple[str, str] | None:
+    """The digest and the file of an image."""
+    row: tuple[str, str] | None = database.execute(
+        "SELECT digest, file FROM images JOIN studies ON study = id WHERE studies.uid = ? AND images.uid = ?",
+        (study_uid, instance_uid),
+    ).fetchone()
+    return row

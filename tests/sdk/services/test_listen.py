@@ -6,13 +6,16 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
+from http.client import HTTPConnection, HTTPSConnection
 
 import httpx
 import pydicom
 import pytest
+from pynetdicom import AE
 
 from dicom_files import REAL_CHEST, make_dataset, twelve_bit
-from kgrrg_sdk.services import Node, NodeSettings, Peer, spooled_studies
+from kgrrg_sdk.services import Node, NodeSettings, Peer, Tls, spooled_studies
 from machine import program
 from peers import Pacs, free_port, send, service, wait_for
 
@@ -28,6 +31,14 @@ def dying(*arguments):
         step(*arguments)
     os.kill(os.getpid(), signal.SIGKILL)
 {step} = dying
+"""
+
+HOLD_DRAFTS = """
+import signal, threading
+from kgrrg_sdk import Reporter
+released, attempt = threading.Event(), Reporter.attempt
+signal.signal(signal.SIGUSR1, lambda *_: released.set())
+Reporter.attempt = lambda *given, **options: print("held", flush=True) or released.wait() and attempt(*given, **options)
 """
 
 
@@ -109,6 +120,29 @@ def test_both_services_share_a_process_on_loopback_and_log_no_patient(chest, tmp
         words in log for words in ("KGRRG on 127.0.0.1", "http://127.0.0.1", "study 1: drafted", "stopped")
     )
     assert not any(words in log for words in ("Secret", "ID-4711", "1.4711", "RG1", "Traceback")), log
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_sigterm_waits_for_a_draft_but_for_no_stalled_upload(tmp_path, certificates, secure):
+    tls = Tls(authority=certificates / "ours").for_calling() if secure else None
+    options = ("--http-port", 0, *("--tls-cert", certificates / "ours") * secure)
+    with listen(tmp_path, *options, ports=2, before=HOLD_DRAFTS) as (process, port, http_port):
+        caller = AE()
+        caller.add_requested_context("1.2.840.10008.1.1")
+        link = caller.associate("127.0.0.1", port, tls_args=tls and (tls, "127.0.0.1"))
+        link.dul.socket.socket.sendall(b"\x04\0\0\1\0\0half")  # a P-DATA of 64 kB
+        connect = partial(HTTPSConnection, context=tls) if secure else HTTPConnection
+        stalled, whole = (connect("127.0.0.1", http_port, timeout=60) for _ in range(2))
+        stalled.request("POST", "/v1/reports", b"half", {"Content-Length": "8"})
+        whole.request("POST", "/v1/reports", REAL_CHEST.read_bytes())
+        wait_for(lambda: "held" in (tmp_path / "log").read_text())
+        process.terminate()
+        assert stalled.getresponse().status == 503
+        process.send_signal(signal.SIGUSR1)
+        assert whole.getresponse().status == 200
+        assert process.wait(25) == 0  # a stalled caller's own limits are 30 and 60 s
+        link.abort()
+    assert "Traceback" not in (tmp_path / "log").read_text()
 
 
 def test_a_study_goes_from_orthanc_and_its_sr_comes_back(tmp_path):

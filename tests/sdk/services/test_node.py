@@ -14,6 +14,7 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
+from pydicom.encaps import encapsulate
 
 from commands import run, succeed
 from dicom_files import CODECS, make_dataset, twelve_bit
@@ -111,6 +112,27 @@ def test_a_replaced_picture_or_patient_gives_a_new_sr(start, chest):
             settle(node)
     first, second, third = pacs.received
     assert first.SeriesInstanceUID == second.SeriesInstanceUID != third.SeriesInstanceUID
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.JPEGLSLossless])
+@pytest.mark.parametrize(("order", "statuses"), [(1, [0, 0xC000]), (-1, [0, 0])])
+def test_a_worse_copy_never_replaces_a_good_one(start, spool, chest, syntax, order, statuses):
+    good, cut = (make_dataset(twelve_bit(chest), syntax, SOPInstanceUID="1.5") for _ in range(2))
+    cut.PixelData = encapsulate([good.PixelData[20:9000]]) if syntax in CODECS else good.PixelData[:9000]
+    with start() as node:
+        assert send(node.port, *[good, cut][::order]) == statuses
+        settle(node)
+    (kept,) = (spool / "images").iterdir()
+    assert (pydicom.dcmread(kept).PixelData == good.PixelData, len(drafts(spool))) == (True, 1)
+
+
+def test_a_pacs_that_already_has_the_sr_has_taken_it(start, image):
+    with Pacs() as pacs, start(send=Peer.parse(pacs.address)) as node:
+        tries = []
+        pacs.answer = lambda sr: tries.append(sr) or 0x0111
+        send(node.port, image())
+        settle(node)
+    assert len(tries) == 1
 
 
 def test_a_refusal_after_a_draft_says_that_the_sr_stands(start, image, spool, log):
