@@ -464,13 +464,12 @@ def index(
         raise typer.BadParameter("--remove takes only --model, --output and --encoder")
     with _plain_errors(extra="export"):
         from kgrrg.export.indexing.update import add_studies, remove_studies
-        from kgrrg.trainer.data.formats import load_reported
-        from kgrrg.trainer.data.tables import read_table
+        from kgrrg.trainer.data.formats import listed_studies, load_reported
         from kgrrg_sdk.bundle import BUNDLE, DEFAULT_BUNDLE
 
         model = model or (output if (output / BUNDLE.manifest).exists() else DEFAULT_BUNDLE)
         if remove:
-            remove_studies(model, [row["study"] for row in read_table(data, ["study"])], output, encoder)
+            remove_studies(model, listed_studies(data), output, encoder)
         else:
             add_studies(model, load_reported(data), output, with_text, encoder, force, entities)
         typer.echo(output)

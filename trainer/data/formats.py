@@ -9,6 +9,7 @@ from kgrrg.trainer.data.open_i import load_open_i, report_files
 from kgrrg.trainer.data.r2gen import load_r2gen
 from kgrrg.trainer.data.site_table import load_site_table
 from kgrrg.trainer.data.study import DataSet, Study
+from kgrrg.trainer.data.tables import read_table
 from kgrrg.trainer.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -32,6 +33,13 @@ def load_data(path: Path, with_splits: bool = True) -> DataSet:
         f"{path} holds none of the Indiana, MIMIC-CXR-JPG and R2Gen layouts; for your own studies, give the "
         "CSV table itself, with the columns study, image and report"
     )
+
+
+def listed_studies(table: Path) -> set[str]:
+    """The ids in a table's `study` column, both as they are typed and as `load_data` reads them."""
+    return {
+        name for row in read_table(table, ["study"]) for name in (row["study"], row.term("study")) if name
+    }
 
 
 def load_reported(path: Path) -> list[Study]:

@@ -48,7 +48,7 @@ def load_site_table(path: Path, with_splits: bool = True) -> DataSet:
             "%s: these findings have no column, and are read from the reports: %s", path, ", ".join(unmarked)
         )
     # One row may name the patient for all, whatever the other rows' files say.
-    patients = {row["study"]: row["patient"] for row in rows if row.given("patient")}
+    patients = {row.term("study"): row.term("patient") for row in rows if row.term("patient")}
     unusable, entries = Unusable(path), []
     for row in rows:
         if rounded := [name for name in ("study", "patient") if _ROUNDED_NUMBER.fullmatch(row.get(name, ""))]:
@@ -56,7 +56,7 @@ def load_site_table(path: Path, with_splits: bool = True) -> DataSet:
                 f"{path}: in row {row.number}, a spreadsheet has rounded the {rounded[0]} number, so that others "
                 "may now be the same; format that column as text and enter it again"
             )
-        if row.given("study"):
+        if row.term("study"):
             entry = _entry_of(row, columns, path.parent, unusable)
             entry = replace(entry, patient=entry.patient or patients.get(entry.study, ""))
             entries.append(entry if with_splits else replace(entry, split="extra"))
@@ -68,11 +68,11 @@ def load_site_table(path: Path, with_splits: bool = True) -> DataSet:
 def _entry_of(row: Row, columns: Mapping[str, str], folder: Path, unusable: Unusable) -> Entry:
     entry = Entry(
         f"row {row.number}",
-        row["study"],
+        row.term("study"),
         None,
         cut_sections(row.given("report")),
-        row.given("patient"),
-        split=row.given("split"),
+        row.term("patient"),
+        split=row.term("split"),
         # If this row cannot be read, the empty cells of the study's other rows must not make it normal.
         marks=dict.fromkeys(columns.values(), Mark.UNKNOWN),
     )
@@ -80,7 +80,7 @@ def _entry_of(row: Row, columns: Mapping[str, str], folder: Path, unusable: Unus
         entry = replace(entry, marks=marks_of(row, columns))
         if not row.given("image"):
             raise ValueError("the image is empty")
-        if (view := VIEWS.get(row.given("view").lower())) is None:
+        if (view := VIEWS.get(row.term("view").lower())) is None:
             raise ValueError(f"the view is {row['view'][:20]!r}; use frontal, lateral, PA, AP or nothing")
     except ValueError as error:
         unusable.add(entry.place, str(error))

@@ -4,6 +4,7 @@ import csv
 import gzip
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -18,6 +19,8 @@ _MISSING = re.compile(
     r"[)>\]]?\.?|#(?:n/a|null!|value!|ref!|name\?|num!|div/0!)|\\n|[-–—?.]*",
     re.IGNORECASE,
 )
+_POINT_ZERO = re.compile(r"^(\d+)\.00?$")  # as data frames write a column of numbers that has a gap
+_PADDING = re.compile(r"^[\s\0\u200b\ufeff]+|(?<![\s\0\u200b\ufeff])[\s\0\u200b\ufeff]+$")
 _DELIMITERS = ",;\t"
 _MOST_TITLE_LINES = 20
 
@@ -30,6 +33,10 @@ class Row(dict[str, str]):
     def given(self, column: str) -> str:
         """The cell, or nothing if its value or its column is missing."""
         return given(self.get(column, ""))
+
+    def term(self, column: str) -> str:
+        """That, for a cell which is no free text: in plain characters, and with a whole number's `.0` cut off."""
+        return _POINT_ZERO.sub(r"\1", given(unicodedata.normalize("NFKC", self.get(column, ""))))
 
 
 def is_missing(value: str) -> bool:
@@ -64,7 +71,7 @@ def read_table(
         titles, delimiter = _find_header(lines, columns)
         lines[:titles] = ["\n"] * titles  # so that rows keep their numbers
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        rows = [[cell.strip() for cell in row] for row in reader]
+        rows = [[_PADDING.sub("", cell) for cell in row] for row in reader]
     except OSError as error:
         raise DataError(f"{path}: {error.strerror or error}") from error
     except csv.Error as error:

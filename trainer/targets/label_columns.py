@@ -64,7 +64,7 @@ def marks_of(row: Mapping[str, str], columns: Mapping[str, str] = LABEL_COLUMNS)
 
 def _mark(column: str, cell: str) -> Mark:
     for mark, spelling in _CELLS.items():
-        if spelling.fullmatch(cell.lower()):
+        if spelling.fullmatch(unicodedata.normalize("NFKC", cell).lower()):
             return mark
     if is_missing(cell) and cell.lower() not in _ABSENT_OR_UNKNOWN:
         return Mark.UNKNOWN

@@ -46,6 +46,16 @@ def test_a_null_reads_as_an_empty_cell(load, null):
     assert len({study.patient for study in studies}) == len(studies) == 2
 
 
+@pytest.mark.parametrize(
+    "cells", [("12.0", "7.0", "1.00"), ("12\0", "\u200b7\xa0", "TRUE"), ("\uff112", "\uff17", "\uff11")]
+)
+def test_numbers_as_other_programs_write_them_read_the_same(load, cells):
+    columns = ("study", "patient", "edema")
+    assert load([dict(zip(columns, cells, strict=True))]) == load(
+        [{"study": "12", "patient": "7", "edema": "1"}]
+    )
+
+
 def test_a_study_with_nothing_known_is_left_out(load):
     assert [study.id for study in load([{"edema": "?"}, {"edema": ""}])] == ["s1"]
 
