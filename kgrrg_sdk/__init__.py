@@ -20,6 +20,7 @@ from kgrrg_sdk.report import Evidence, Finding, Neighbour, Outcome, Report, Sent
 from kgrrg_sdk.reporter import Reporter
 from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
 from kgrrg_sdk.text.entities import Triplet
+from kgrrg_sdk.text.labeller import label_report
 from kgrrg_sdk.version import __version__
 
 if TYPE_CHECKING:
@@ -63,4 +64,5 @@ __all__ = [
     "View",
     "__version__",
     "find_studies",
+    "label_report",
 ]

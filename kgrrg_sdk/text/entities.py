@@ -7,16 +7,17 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from kgrrg_sdk.text.lexicon import LONGEST_TERM, NORMAL_TERMS, TERMS, Role
-from kgrrg_sdk.text.negation import Status, status_of
+from kgrrg_sdk.text.negation import Scopes, Status
 from kgrrg_sdk.text.sentences import split_sentences
 
 RELATIONS = ("modify", "located_at", "suggestive_of")
 
 _PREFIX = {Status.PRESENT: "", Status.ABSENT: "no ", Status.UNCERTAIN: "possible "}
-_SUGGESTS = re.compile(
+_SUGGESTS = (
     r"\b(?:suggest\w*|represent\w*|reflect\w*|indicat\w+|(?:consistent|compatible) with"
     r"|(?:concerning|suspicious) for|(?:due|secondary|related) to|likely|probabl[ey])\b"
 )
+_MOST_RELATED = 48  # more terms than a real sentence has; relating them takes cubic time
 _LIST_BREAKS = {",", "or", "and", "and/or", "with", "without"}
 _PLACING_WORDS = {"in", "of", "at", "within", "over", "overlying", "throughout", "along", "involving"}
 
@@ -41,7 +42,7 @@ class Mention:
 
     @property
     def entity(self) -> str:
-        """See `entity_name`."""
+        """Its name in the graph, which shows its status."""
         return _PREFIX[self.status] + self.term
 
     @property
@@ -72,7 +73,8 @@ def knowledge_of(sentences: Iterable[tuple[tuple[str, ...], list[Mention]]]) -> 
     triplets: set[Triplet] = set()
     for tokens, mentions in sentences:
         entities.update(mention.entity for mention in mentions)
-        for source, relation, target in _relations(tokens, mentions):
+        groups = (mentions[n : n + _MOST_RELATED] for n in range(0, len(mentions), _MOST_RELATED))
+        for source, relation, target in (found for group in groups for found in _relations(tokens, group)):
             if source.term != target.term:
                 triplets.add(Triplet(source.entity, relation, target.entity))
     return Knowledge(frozenset(entities), frozenset(triplets))
@@ -85,9 +87,13 @@ def entity_name(words: tuple[str, ...], status: Status) -> str:
 
 def mention_at(tokens: tuple[str, ...], start: int, end: int, role: Role) -> Mention:
     """`tokens[start:end]`, with the status that the sentence gives it."""
+    return _mention(tokens, Scopes(tokens), start, end, role)
+
+
+def _mention(tokens: tuple[str, ...], scopes: Scopes, start: int, end: int, role: Role) -> Mention:
     status = Status.PRESENT
     if role is Role.OBSERVATION:
-        status = status_of(" ".join(tokens), len(" ".join(tokens[:start])), len(" ".join(tokens[:end])))
+        status = scopes.status(scopes.offsets[start]) or Status.UNCERTAIN
     return Mention(_term(tokens[start:end]), role, status, start, end)
 
 
@@ -99,7 +105,7 @@ def is_abnormal_entity(entity: str) -> bool:
 
 def find_mentions(tokens: tuple[str, ...]) -> list[Mention]:
     """The terms of one sentence, taking the longest match at each place."""
-    mentions = []
+    mentions, scopes = [], Scopes(tokens)
     start = 0
     while start < len(tokens):
         ends = range(min(start + LONGEST_TERM, len(tokens)), start, -1)
@@ -107,7 +113,7 @@ def find_mentions(tokens: tuple[str, ...]) -> list[Mention]:
         if end is None:
             start += 1
             continue
-        mentions.append(mention_at(tokens, start, end, TERMS[tokens[start:end]][1]))
+        mentions.append(_mention(tokens, scopes, start, end, TERMS[tokens[start:end]][1]))
         start = end
     return mentions
 
@@ -151,5 +157,5 @@ def _relations(tokens: tuple[str, ...], mentions: list[Mention]) -> Iterator[tup
             ):
                 yield observation, "located_at", place
     for first, second in pairwise(observations):
-        if _SUGGESTS.search(" ".join(between(first, second))):
+        if re.search(_SUGGESTS, " ".join(between(first, second))):
             yield first, "suggestive_of", second

@@ -1,18 +1,30 @@
-"""Read from report text which findings it asserts and which it denies."""
+"""Read from report text which findings it asserts, hedges and denies."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from kgrrg_sdk.findings.schema import STANDARD, Schema
-from kgrrg_sdk.text.negation import Status, status_of
+from kgrrg_sdk.text.fields import Field, split_fields
+from kgrrg_sdk.text.grammar import ANATOMY
+from kgrrg_sdk.text.negation import Scopes, Status
+from kgrrg_sdk.text.sections import ADDENDUM, cut_sections
 from kgrrg_sdk.text.sentences import split_sentences
+
+_Said = tuple[tuple[str, Status], ...]  # findings, each with a status
+
+_STRENGTH = (Status.ABSENT, Status.UNCERTAIN, Status.PRESENT)
+_UNANSWERED = r"(?:n/a|na|unknown|see (?:above|below)|(?:not|cannot be) (?:assessed|evaluated|applicable))\b"
+_DENYING_ANSWER = r"(?:none|nil|negative|neg|absent|normal|unremarkable|clear|false)\b(?! (?:for|posi))|[n0]$"
+_PARTIAL_DENIAL = frozenset({"other", "additional", "new", "further", "left", "right"})
+_LONGEST_ELLIPSIS = 5  # words, in a sentence such as "Mildly enlarged." that leaves its organ to the heading
 
 
 class Claims(NamedTuple):
-    """A hedged finding counts as asserted, as it does in the Indiana collection's codes."""
+    """What one sentence says. A hedged finding counts as asserted, as it does in the Indiana collection's codes."""
 
     asserted: frozenset[str]
     denied: frozenset[str]
@@ -23,23 +35,125 @@ class Claims(NamedTuple):
         return self.asserted | self.denied
 
 
-@lru_cache(maxsize=8192)
-def sentence_claims(tokens: tuple[str, ...], schema: Schema = STANDARD) -> Claims:
-    """What one sentence says of the findings of `schema`."""
-    sentence, patterns = " ".join(tokens), _compiled(schema)
-    asserted: set[str] = set()
-    denied = {name for name, pattern in patterns.normality.items() if pattern.search(sentence)}
-    # A differential diagnosis lists possible causes, and claims none of them.
-    for name, start, end in _mentions(sentence.partition(" differential ")[0], patterns):
-        (denied if status_of(sentence, start, end) is Status.ABSENT else asserted).add(name)
-    positive = schema.with_parents(asserted)
-    return Claims(positive, schema.with_children(denied) - positive)
+def label_report(text: str, schema: Schema = STANDARD) -> dict[str, str]:
+    """The findings that a whole report speaks of, each as "present", "absent" or "uncertain".
+
+    Its history, indication, technique and recommendations do not count. Where its sentences differ, present
+    outweighs uncertain, and that absent. `schema` gives the findings to look for.
+    """
+    findings, impression = cut_sections(text)
+    labels = _labels(f"{findings}. {impression}", schema)
+    return {name: labels[name].value for name in schema.names if name in labels}
 
 
 def asserted_findings(text: str, schema: Schema = STANDARD) -> frozenset[str]:
-    """The findings that any sentence of `text` asserts."""
-    claims = (sentence_claims(sentence, schema) for sentence in split_sentences(text))
-    return frozenset().union(*(claim.asserted for claim in claims))
+    """The findings that `text` asserts or hedges. It is a findings section or an impression, in any layout."""
+    return _claims(_labels(text, schema)).asserted
+
+
+@lru_cache(maxsize=8192)
+def sentence_claims(tokens: tuple[str, ...], schema: Schema = STANDARD) -> Claims:
+    """What one sentence says of the findings of `schema`."""
+    return _claims(_with_implied(_strongest(chain(*_read(tokens, schema))), schema))
+
+
+def _claims(labels: dict[str, Status]) -> Claims:
+    denied = frozenset(name for name, status in labels.items() if status is Status.ABSENT)
+    return Claims(frozenset(labels) - denied, denied)
+
+
+def _labels(text: str, schema: Schema) -> dict[str, Status]:
+    said: list[tuple[str, Status]] = []
+    corrections: list[tuple[str, Status]] = []
+    organ: tuple[str, ...] = ()
+    in_addendum = False
+    for label, value in split_fields(text):
+        in_addendum = in_addendum or label == (ADDENDUM,)
+        if label and _read(label, schema).named:
+            organ, reading = (), _read_answer(Field(label, value), schema)
+        else:
+            organ = label or organ
+            is_of_organ = label or (len(value) <= _LONGEST_ELLIPSIS and ANATOMY.isdisjoint(value))
+            reading = _read_under(organ, value, schema) if organ and is_of_organ else _read(value, schema)
+        said += chain(*reading)
+        if in_addendum:
+            is_partial = not _PARTIAL_DENIAL.isdisjoint(value)
+            corrections += (
+                claim for claim in reading.named if claim[1] is not Status.ABSENT or not is_partial
+            )
+    return _with_implied(_strongest(said) | _strongest(corrections), schema)
+
+
+def _strongest(said: Iterable[tuple[str, Status]]) -> dict[str, Status]:
+    return dict(sorted(set(said), key=lambda claim: _STRENGTH.index(claim[1])))
+
+
+def _with_implied(labels: dict[str, Status], schema: Schema) -> dict[str, Status]:
+    implied: dict[str, Status] = {}
+    for status in _STRENGTH:
+        names = {name for name in labels if labels[name] is status}
+        spread = schema.with_children if status is Status.ABSENT else schema.with_parents
+        implied |= dict.fromkeys(spread(names), status)
+    return implied
+
+
+class _Reading(NamedTuple):
+    named: _Said
+    normal: _Said  # denied without being named, as "the lungs are clear" denies an opacity
+
+
+@lru_cache(maxsize=8192)
+def _read(tokens: tuple[str, ...], schema: Schema) -> _Reading:
+    sentence, patterns = " ".join(tokens), _compiled(schema)
+    normal = tuple(
+        (name, Status.ABSENT) for name, pattern in patterns.normality.items() if pattern.search(sentence)
+    )
+    mentions, literal = _mentions(sentence, patterns)
+    if not mentions:
+        return _Reading((), normal)
+    scopes, named = Scopes(tokens, literal), []
+    # "Atelectasis or pneumonia" is sure of neither, while "nodule or mass" is one finding either way.
+    alternatives = Counter(name for name, offset in mentions if scopes.is_alternative(offset))
+    for name, offset in mentions:
+        status = scopes.status(offset)
+        if status is Status.PRESENT and alternatives[name] == 1 and scopes.is_alternative(offset):
+            status = Status.UNCERTAIN
+        if status:
+            named.append((name, status))
+    return _Reading(tuple(named), normal)
+
+
+def _read_under(organ: tuple[str, ...], tokens: tuple[str, ...], schema: Schema) -> _Reading:
+    """A sentence under a heading, which may be its subject."""
+    alone = _read(tokens, schema)
+    named = {name for name, _ in alone.named}
+    more = tuple(claim for claim in _read(organ + tokens, schema).named if claim[0] not in named)
+    # "LUNGS: Normal vessels" does not call the lungs normal.
+    clause = tuple(takewhile(lambda word: word not in (",", "with", "and"), tokens))
+    normal = _read(organ + clause, schema).normal if ANATOMY.isdisjoint(clause) else ()
+    return _Reading(alone.named + more, alone.normal + normal)
+
+
+def _read_answer(field: Field, schema: Schema) -> _Reading:
+    """A field whose label names findings. They take the status that its value gives."""
+    asked = {name for name, _ in _read(field.label, schema).named}
+    reading, answer = _read(field.value, schema), " ".join(field.value)
+    if not answer or re.match(_UNANSWERED, answer) or any(name in asked for name, _ in reading.named):
+        return reading
+    status: Status | None
+    if re.match(_DENYING_ANSWER, answer):
+        status = Status.ABSENT
+    else:
+        # The value's first clause is read as if the finding stood both before it and after it.
+        clause = field.value[: field.value.index(",")] if "," in field.value else field.value
+        if _read(clause, schema).named:
+            return _Reading(_read(field.label, schema).named + reading.named, reading.normal)
+        status = Scopes(("it", *clause)).status(0)
+        if status is Status.PRESENT:
+            scopes = Scopes((*clause, "it"))
+            opens_with_cue = scopes.status(scopes.offsets[1]) is not Status.PRESENT
+            status = scopes.status(scopes.offsets[-2]) if opens_with_cue else status
+    return _Reading(tuple((name, status) for name in asked if status) + reading.named, reading.normal)
 
 
 class _Patterns(NamedTuple):
@@ -63,19 +177,24 @@ def _compiled(schema: Schema) -> _Patterns:
     )
 
 
-def _mentions(sentence: str, patterns: _Patterns) -> Iterator[tuple[str, int, int]]:
-    """Each finding's name, and the span whose status counts.
+def _mentions(sentence: str, patterns: _Patterns) -> tuple[set[tuple[str, int]], set[int]]:
+    """Each finding's name with the offset whose status counts, and the offsets that phrases take.
 
     A phrase keeps its words to itself, so a site's "breast mass" is no lung lesion.
     """
     phrases = [
         (name, *m.span()) for name, found in patterns.phrases.items() for m in found.finditer(sentence)
     ]
-    for name, start, end in phrases:
-        if not any(a <= start and end <= b and b - a > end - start for _, a, b in phrases):
-            yield name, start, end
+    mentions, taken = set[tuple[str, int]](), set[int]()
+    reach = (0, 0)
+    for name, start, end in sorted(phrases, key=lambda phrase: (phrase[1], -phrase[2])):
+        if end > reach[1] or (start, end) == reach:
+            reach = start, end
+            taken.update(range(start, end))
+            mentions.add((name, start))
     for name, pattern in patterns.mentions.items():
         for mention in pattern.finditer(sentence):
-            if not any(a < mention.end() <= b for _, a, b in phrases):
-                # From the last word, so that the "not" of "the heart is not enlarged" comes before it.
-                yield name, sentence.rfind(" ", 0, mention.end()) + 1, mention.end()
+            if mention.end() - 1 not in taken:
+                # Its last word, so that the "not" of "the heart is not enlarged" comes before it.
+                mentions.add((name, sentence.rfind(" ", 0, mention.end()) + 1))
+    return mentions, taken

@@ -1,7 +1,17 @@
-"""Whether a sentence affirms, denies or hedges what it mentions."""
+"""Whether a sentence affirms, denies or hedges what it mentions.
+
+A sentence is cut into items at commas, conjunctions and the like. A cue such as "no" reaches forwards through
+the items of its list, and one such as "has resolved" reaches backwards. Neither reaches another statement.
+"""
 
 import re
+from bisect import bisect_right
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import accumulate, pairwise
+
+from kgrrg_sdk.text.grammar import ANATOMY, CONTINUING, MODIFIERS, VERBS
 
 
 class Status(StrEnum):
@@ -12,37 +22,239 @@ class Status(StrEnum):
     UNCERTAIN = "uncertain"
 
 
-# These open with a negation and deny no finding.
-_FALSE_DENIAL = re.compile(
-    r"\b(?:no|without|not) (?:\w+ ){0,2}?(?:changed?|increase|progression|worsening)\b(?: in| of)?"
-    r"|\b(?:not|cannot)(?: be)?(?: \w+ly)? (?:excluded?|ruled? out)\b"
+_SEPARATOR = (
+    r"(?<![^ ])(?:(?P<stop>(?:, )?(?:and )?(?:but|however|although|though|except|aside from|apart from|other than"
+    r"|besides|otherwise|whereas|while|yet(?! \w+ed)|despite|after|following|post|s/p|because|only|just"
+    r"|(?<!tent )(?<!ible )(?<!ated )(?:with|w)|(?=there (?:is|are|has|have|remains?) )there))"
+    r"|(?P<relative>(?:, )?which)"
+    r"|(?P<either>(?:, )?(?:or|nor|and/or))|(?P<both>(?:, )?(?:and|as well as))|(?P<comma>,)"
+    r"|(?P<cause>represent(?:s|ing)?|reflect(?:s|ing)?|(?:due|secondary) to|(?:consistent|compatible) with|c/w)"
+    r")(?![^ ])"
 )
-_DENIAL_BEFORE = re.compile(
-    r"\b(?:no|not|nor|neither|without|negative for|free of|clear of|absence of|resolution of|resolved"
-    r"|removal of|clearing of|rather than)\b"
+_SEEN = r"(?:seen|identified|present|visuali[sz]ed|visible|evident|appreciated|apparent|demonstrated|detected|noted)"
+_GONE = r"(?:resolved|cleared|removed|disappeared|discontinued|explanted|gone|pulled(?! back))"
+_END = r"(?= (?:on|in|at|since|from|today|now|bilaterally)\b|$)"
+# At one place, the first kind that matches wins. `neutral` words look like a cue and are none.
+_CUES = {
+    "unchanged": r"(?:no|without|w/o|not) (?:\w+ ){0,3}?(?:changed?|changes(?= in)|increase|decrease|progression"
+    r"|worsening(?= of| in)|improvement|difference|resolution)(?! or)(?= (?:in|of|to|from|since|compared)\b)?",
+    "neutral": r"(?:partial|incomplete|near|nearly|almost|some|slight|further|mild)(?:[ -](?:complete|total))?"
+    r"(?: interval)? (?:resolution|clearing|clearance)"
+    r"|(?:partially|partly|incompletely|nearly|almost|largely|mostly|not|be|until)"
+    rf"(?: (?:yet|been|completely|fully|entirely|totally))* {_GONE}"
+    rf"|not (?:\w+ )?{_SEEN} (?:previously|before|(?:on|in) (?:the )?(?:prior|previous|earlier|lateral|frontal))"
+    r"|not previously|not (?:\w+ly )?(?:improved|increased|decreased|worsened|moved)|no (?:larger|smaller|worse|better)"
+    r"|(?:without|w/o) (?:\w+ )?(?:contrast|comparisons?)|not only",
+    "doubt": r"(?:cannot|can t|not|difficult to|unable to|hard to)(?: \w+){0,2}? (?:exclude|rule[ -]out)",
+    "doubted": r"(?:cannot|can t|not)(?: \w+){0,3}? (?:excluded|ruled[ -]out)"
+    rf"|(?:difficult|hard) to (?:exclude|rule out)$|not (?:well|as well)[ -]{_SEEN}"
+    r"|(?:is|are) (?:also |\w+ly |less |more |most )?(?:possible|suspected|questioned|suggested|favou?red"
+    rf"|likely|probable|considered|a (?:possibility|consideration|concern)){_END}"
+    rf"|(?:may|might|could) (?:also )?be {_SEEN}"
+    r"|(?:possible|probable|likely|unlikely|suspected|questioned|questionable|equivocal|indeterminate|uncertain)$"
+    r"|(?:is|are) (?:\w+ )?unlikely|(?:should|must) be considered|in the differential$",
+    "denied": rf"(?:not|no longer) (?:\w+ly |be )?(?:{_SEEN}|in place|in situ)"
+    rf"|(?:has|have|is|are|was|were|been) (?:(?:now|since|completely|fully|entirely|also) )*(?:{_GONE}|absent)"
+    rf"|(?:{_GONE}|absent|excluded|ruled[ -]out|negative|neg|removal|resolution){_END}|(?:no|nil|-ve)$"
+    r"|none(?! of)",
+    "ended": r"(?:resolution|removal|clearing|clearance|disappearance) of|resolved|removed",
+    "aside": r"(?:history|hx) of|h/o|if(?! any)|(?:evaluat\w+|assess\w*|eval|screening|sensitiv\w+|monitor\w*) for",
+    "advice": r"recommend\w*|advis\w+|to (?:exclude|rule[ -]out|r/o|assess|evaluate|ensure|document)"
+    r"|(?:suggest|consider)(?: \w+){0,2}? (?:ct|follow\S*|repeat|dedicated)",
+    "without": r"without|w/o|(?:free|clear) of|absence of|rather than",
+    "no": r"no|neither|nil|none of|neg(?:ative)? for|neg|absent|not (?:see|show|demonstrate|reveal|identify)",
+    "not": r"not",
+    "versus": r"versus|vs",
+    "hedge": r"may|might|could|possibl[ey]|poss|probabl[ey]|prob|likely|question\w*|query|suggest\w*|suspect\w*"
+    r"|suspici\w+|concern\w*|worrisome|favou?r\w*|presum\w+|equivocal|perhaps|differential|ddx|considerations"
+    r"|r/o|rule[ -]out|correlat\w+(?: \w+)? for",
+}
+_CUE = r"\b(?:" + "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _CUES.items()) + r")\b(?!-)"
+_STATUS = {
+    **dict.fromkeys(("no", "not", "without", "ended"), Status.ABSENT),
+    **dict.fromkeys(("hedge", "doubt", "versus"), Status.UNCERTAIN),
+    **dict.fromkeys(("aside", "advice"), None),
+    "": Status.PRESENT,
+}
+# What an item says when it is a statement of its own. One denies no "mild, stable" finding in passing.
+_AFFIRMING = (
+    r"\b(?:mild(?:ly)?|moderate(?:ly)?|minimal|slight(?:ly)?|stable|unchanged|persist\w+|improv\w+|again|still"
+    r"|bibasilar|bibasal|in place|in situ|position(?:ed)?|tip|ends|possibl[ey]|probabl[ey]|likely|questionable"
+    r"|suspected|normal|unremarkable|clear|intact|(?:enlarged|widened|increased|decreased|larger|smaller)$)\b"
 )
-_DENIAL_AFTER = re.compile(
-    r"(?:\w+ ){0,4}?(?:(?:has|have|is|are|been|now) )+(?:resolved|cleared|removed|absent"
-    r"|(?:not|no longer) (?:\w+ )?(?:seen|identified|present|visualized|visible|evident|appreciated))\b"
+_PARTICULAR = (
+    r"^(?:the|a|an|some|new|increas\w+|decreas\w+|worsen\w+|residual|old|healed|chronic|known|enlarged)\b"
+    r"|\b(?:left|right|bilateral|[lr]|[lr]t|b/l|[lr][ulm]l|small|tiny|trace|large|massive|severe|marked|extensive"
+    r"|diffuse|patchy|streaky|linear|subsegmental|basilar|basal|retrocardiac|lingular|multiple|borderline|cm|mm)\b"
 )
-_HEDGE_BEFORE = re.compile(
-    r"\b(?:may|might|could|possibl[ey]|probabl[ey]|likely|question\w*|suggest\w*|suspect\w*|suspicious"
-    r"|concern\w*|versus|favor\w*|differential|exclude)\b"
-)
-_HEDGE_AFTER = re.compile(r"\b(?:versus|excluded|ruled out|is possible|is suspected)\b")
-_CLAUSE_BREAK = re.compile(
-    r"\b(?:but|however|although|though|except|aside from|apart from|other than|otherwise|which)\b"
-    r"|(?:,|\band) there (?:is|are)\b|, (?:with|stable|mild|small)\b(?!.*\bor\b)"
-)
+_NEWS = r"^(?:a )?(?:new|increas\w+|decreas\w+|worsen\w+|residual|interval)\b|\b(?:placement|insertion|development)\b"
+_OWN_VERB = rf"\b(?:{'|'.join(sorted(VERBS))})\b(?! (?:\w+ly |be )?{_SEEN}| to\b)"
+_LISTS = ("comma", "both", "either")
 
 
-def status_of(sentence: str, start: int, end: int) -> Status:
-    """The status of `sentence[start:end]`. The sentence is tokens joined by spaces."""
-    before, after = sentence[:start], sentence[end:].lstrip()
-    breaks = [found.end() for found in _CLAUSE_BREAK.finditer(sentence) if found.end() <= start]
-    before = before[breaks[-1] :] if breaks else before
-    if _DENIAL_BEFORE.search(_FALSE_DENIAL.sub("", before)) or _DENIAL_AFTER.match(after):
-        return Status.ABSENT
-    if _HEDGE_BEFORE.search(before) or _HEDGE_AFTER.search(after):
-        return Status.UNCERTAIN
-    return Status.PRESENT
+@dataclass
+class _Item:
+    separator: str  # the group of `_SEPARATOR` that comes before it
+    start: int
+    text: str
+    cues: list[re.Match[str]]
+    has_verb: bool
+    or_ahead: bool = False  # whether it is in a list that "or" will close
+    marks: list[tuple[int, Status | None]] = field(default_factory=list)  # each holds from its offset on
+
+
+class Scopes:
+    """The status that a sentence gives each of its places. An offset counts into its tokens joined by spaces."""
+
+    def __init__(self, tokens: Sequence[str], literal: Container[int] = ()) -> None:
+        """No cue starts at an offset that is `literal`."""
+        self.offsets = [0, *accumulate(len(token) + 1 for token in tokens)]
+        self._items = list(_items(" ".join(tokens), literal))
+        for item, following in reversed(list(pairwise(self._items))):
+            goes_on = following.separator == "comma" and following.or_ahead and not following.cues
+            item.or_ahead = following.separator == "either" or goes_on
+        _reach_forwards(self._items)
+        _reach_backwards(self._items)
+
+    def status(self, offset: int) -> Status | None:
+        """None where the sentence gives history or advice, and says nothing of the image."""
+        item = self._items[self._index(offset)]
+        place = bisect_right(item.marks, offset - item.start, key=lambda mark: mark[0])
+        return item.marks[max(place - 1, 0)][1]
+
+    def is_alternative(self, offset: int) -> bool:
+        """Whether an "or" offers something else for the word at `offset`, and not just another site for it."""
+        index = self._index(offset)
+        item, following = self._items[index], self._items[index + 1 : index + 2]
+        if item.separator == "either":
+            return self._items[index - 1].text[-40:].rpartition(" ")[2] not in ANATOMY | MODIFIERS
+        is_last = item.text.find(" ", offset - item.start) < 0
+        return is_last and any(other.separator == "either" for other in following)
+
+    def _index(self, offset: int) -> int:
+        return max(bisect_right(self._items, offset, key=lambda item: item.start) - 1, 0)
+
+
+def _items(sentence: str, literal: Container[int]) -> Iterator[_Item]:
+    def item(end: int) -> _Item:
+        text = sentence[start:end].rstrip()
+        has_verb = not VERBS.isdisjoint(text.split())
+        cues = [cue for cue in re.finditer(_CUE, text) if start + cue.start() not in literal]
+        return _Item(separator, start, text, cues, has_verb)
+
+    separator, start = "stop", 0
+    for found in re.finditer(_SEPARATOR, sentence):
+        before = sentence[max(start, found.start() - 60) : found.start()].split()
+        if found.lastgroup in _LISTS and _awaits_noun(before):
+            continue
+        if found[0] == "there" and before[-1:] in (["if"], ["ensure"], ["that"]):
+            continue
+        yield item(found.start())
+        separator, start = str(found.lastgroup), found.end() + 1
+    yield item(len(sentence))
+
+
+def _awaits_noun(words: list[str]) -> bool:
+    """Whether they end as "no acute" does in "no acute, displaced fracture"."""
+    nouns = [word for word in words if word not in MODIFIERS]
+    if (
+        not words
+        or words[-1] not in MODIFIERS
+        or words[-1].startswith(("size", "contour", "silhouette", "space"))
+    ):
+        return False
+    return not nouns or nouns[-1] in ("no", "without", "of", "for", "a", "any", ",", "or")
+
+
+def _reach_forwards(items: list[_Item]) -> None:
+    cue, is_closed, has_verb, after_verb = "", False, False, False
+    for previous, item in zip([items[0], *items], items, strict=False):
+        is_closed = is_closed or previous.separator == "either"
+        governed = previous.text[previous.marks[-1][0] :] if previous.marks else ""
+        has_verb = (
+            has_verb or not VERBS.isdisjoint(governed.split()) or bool(re.search(f"{_SEEN}$", governed))
+        )
+        if cue and not _carries(cue, item, is_closed, has_verb, after_verb):
+            cue = ""
+        item.marks.append((0, _STATUS[cue]))
+        for found in item.cues:
+            kind = str(found.lastgroup)
+            if kind in ("unchanged", "denied", "doubted"):
+                kind = "" if _STATUS[cue] else cue
+            elif kind == "neutral" or (cue == "advice" and kind != "aside"):
+                continue
+            elif kind in ("hedge", "versus") and _STATUS[cue] is not Status.PRESENT:
+                # "No opacity to suggest pneumonia" denies both, unlike "opacity without effusion suggests ...".
+                if cue != "without" or not re.fullmatch(r"may|might|could|likely|suggests", found[0]):
+                    continue
+            elif kind == "not" and item.text[found.end() + 1 :].partition(" ")[0] in CONTINUING - VERBS:
+                kind = "no"
+            if kind != cue:
+                is_closed, has_verb, after_verb = False, False, item.has_verb
+            cue = kind
+            item.marks.append((found.end(), _STATUS[cue]))
+
+
+def _carries(cue: str, item: _Item, is_closed: bool, has_verb: bool, after_verb: bool) -> bool:
+    """Whether a cue reaches `item`, in a list that may have had its "or" and its verb, or follow a verb."""
+    separator, text = item.separator, item.text
+    if separator == "stop":
+        return False
+    if separator == "relative":
+        return cue in ("no", "advice") and bool(re.match(r"(?:would|may|might|could|suggests?)\b", text))
+    if separator == "cause":
+        return cue != "without" or not text
+    if separator == "either":
+        return True
+    if cue == "not" or (cue == "aside" and separator == "comma" and re.search(_CUE, text)):
+        return False
+    if re.search(_OWN_VERB, text):
+        return False
+    if _STATUS[cue] is Status.UNCERTAIN:
+        is_pair = separator == "both" and not re.match(r"(?:an?|the) ", text)
+        return item.or_ahead or is_pair or not re.search(f"{_AFFIRMING}|{_PARTICULAR}", text)
+    if re.search(_AFFIRMING, text):
+        return False
+    if cue == "ended":
+        return not (item.has_verb or re.search(_NEWS, text) or (separator == "comma" and "small" in text))
+    if item.or_ahead:
+        return True
+    if re.search(f"{_PARTICULAR}|{_NEWS}", text):
+        return False
+    if item.has_verb or re.search(r" (?:present|noted)$", text):
+        is_plain_list = separator == "both" or not re.search(r"\b(?:present|noted)\b", text)
+        return is_plain_list and not (has_verb or is_closed or after_verb)
+    return separator == "both" or not (is_closed or has_verb)
+
+
+def _reach_backwards(items: list[_Item]) -> None:
+    for index, item in enumerate(items):
+        found = next((cue for cue in item.cues if cue.lastgroup in ("denied", "doubted", "versus")), None)
+        if not found:
+            continue
+        status = Status.ABSENT if found.lastgroup == "denied" else Status.UNCERTAIN
+        _overrule(item, status, found.start())
+        # In "effusion, now resolved" the subject is the item before.
+        is_bare = re.fullmatch(
+            r"(?:(?:it|this|is|are|has|have|now|since|\w+ly) )*", item.text[: found.start()]
+        )
+        if is_bare and index and (item.separator != "stop" or found.lastgroup == "denied"):
+            if found.end() == len(item.text) or found.lastgroup != "doubted" or item.separator == "relative":
+                _overrule(items[index - 1], status, len(items[index - 1].text))
+            continue
+        is_singular = re.search(r"\b(?:is|has|was)\b", item.text)
+        in_list = item.separator == "either" or (item.separator == "both" and not is_singular)
+        while in_list and index and items[index].separator in _LISTS:
+            index -= 1
+            earlier = items[index]
+            if earlier.has_verb or earlier.cues or re.search(_AFFIRMING, earlier.text):
+                break
+            _overrule(earlier, status, len(earlier.text))
+            if earlier.separator == "comma" and status is Status.UNCERTAIN:
+                break  # "Opacity, atelectasis or pneumonia not excluded" is sure of the opacity.
+
+
+def _overrule(item: _Item, status: Status, end: int) -> None:
+    """Give `status` to what `item` affirms or hedges before `end`."""
+    open_to_it = (Status.PRESENT, Status.UNCERTAIN)
+    item.marks = [(at, status if at <= end and old in open_to_it else old) for at, old in item.marks]

@@ -2,74 +2,226 @@
 
 import re
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import dropwhile
 from typing import NamedTuple
 
-_FINDINGS = r"findings?|observations?|description|report"
-_IMPRESSION = (
-    r"findings? (?:and|&|/) impressions?|findings?/impressions?|impressions?|conclusions?|opinion|summary"
+from kgrrg_sdk.text.grammar import ANATOMY, CONTINUING, DANGLING, MODIFIERS, OBSERVATIONS
+from kgrrg_sdk.text.layout import plain, unwrap
+from kgrrg_sdk.text.sentences import tokenize, without_abbreviation_stops
+
+#: The label under which an addendum follows the impression. What it says overrules the rest.
+ADDENDUM = "addendum"
+
+_NAMES = {
+    "history": r"(?:(?:clinical|relevant|patient|past|medical|surgical|pertinent|provided|brief|additional) ){0,3}"
+    r"(?:history|hx|indications?(?:\(s\))?|question)|clinical(?: \w+)?|reason(?: for(?: \w+){1,3})?|pmhx?|hpi"
+    r"|(?:signs (?:and|&) )?symptoms|(?:admitting|referring|working|provisional|pre-?op\w*) (?:diagnosis|dx)"
+    r"|(?:chief |presenting )?complaint|(?:underlying )?medical condition|request|referral|background|query"
+    r"|(?:prior|previous) (?:report|findings|impression)",
+    "impression": r"findings? ?(?:and|&|/) ?(?:impressions?|conclusions?)"
+    r"|(?:final |overall )?(?:impressions?(?:\(s\))?|conclusions?|opinion|summary|assessment|imp|comments?)",
+    "title": r"(?:final|preliminary|radiology) report",
+    "findings": r"findings?(?:\(s\))?|observations?|description|report|results?|interpretation",
+    ADDENDUM: r"addend(?:um|a)(?: #?\d{1,2}\b(?![/.-]))?|correction|amendment",
+    "detail": r"comparisons?(?:\(s\))?(?: (?:stud(?:y|ies)|exams?|films?))?|comp|compared (?:to|with)"
+    r"|priors?(?: (?:stud(?:y|ies)|exams?|imaging))?|technique|protocol|exam(?:ination)?|procedure|study"
+    r"|patient(?: name| id)?|name|dob|mrn|accession|date|age|sex",
+    "closing": r"recommendations?(?:\(s\))?|advice|plan|follow[ -]?up|notification|communication|wet read"
+    r"|(?:electronically )?(?:signed|dictated|reported) by",
+}
+_HEADING = (
+    r"(?im)\b(?:" + "|".join(f"(?P<{kind}>{names})" for kind, names in _NAMES.items()) + r")(?!\w)"
+    r"(?: ?(?:\([^()\n]{0,40}\) ?)?:| -(?=\s)| ?$)?"
 )
-_OTHER = (
-    r"clinical \w+|history|indications?|question|reason(?: for \w+)?"
-    r"|comparisons?|technique|exam(?:ination)?|procedure|study|recommendation(?:s|\(s\))?|notification"
-    r"|addendum|wet read|(?:electronically )?(?:signed|dictated|reported) by|patient(?: name| id)?|name|dob|mrn"
+# These are headings even without a colon or a line of their own, unless a sentence goes on from them.
+_BARE = ("findings", "impression", "conclusion", "indication", "history", "comparison", "technique", ADDENDUM)
+_SIGNATURE = r"(?is)\b(?:electronically signed|(?:signed|dictated|reported) by)\b.*"
+_EXAM = (
+    r"(?i)(?=[^:]{0,60}\b(?:chest|cxr|views?|thorax)\b)(?:(?:chest|cxr|thorax|xr|x-?rays?|radiographs?|films?|pa|ap"
+    r"|frontal|lat|lateral|portable|mobile|upright|erect|supine|single|one|two|three|views?|and|of|the|\d+v?)\b"
+    r"[ ,/&()-]{0,3}){1,12}(?::|\.?$) ?"
 )
-_NAME = re.compile(
-    rf"\b(?:(?P<impression>{_IMPRESSION})|(?P<findings>{_FINDINGS})|{_OTHER})(?!\w)", re.IGNORECASE
+# What a referrer writes, and what only a reader of the image does.
+_REQUEST = (
+    r"\b(?:years?[ -]old|yo|y/o|\d+ ?y?[mf]|male|female|man|woman|patient|pt|history|hx|h/o|known|presents?(?= with)"
+    r"|evaluat\w+|eval|assess\w*|rule out|r/o|query|concern|check|please|cough\w*|fevers?|pain|dyspno?ea|sob|breath"
+    r"|hypoxi\w+|trauma|fall|smoker|pre-?op\w*|if)\b|\?"
 )
-_MARK = re.compile(r"[ \t]*(?:(?P<colon>:)|(?P<dash>[-–](?=\s))|(?P<alone>\r?$))?", re.MULTILINE)
-_BLANK_LINE = re.compile(r"\n\s*\n")
-_SIGNATURE = re.compile(
-    r"\b(?:electronically signed|(?:signed|dictated|reported) by)\b.*", re.IGNORECASE | re.DOTALL
+_DESCRIPTION = (
+    r"^(?:there (?:is|are|has)|no (?:acute|focal|evidence))\b|\b(?:normal|unremarkable|clear|enlarged|intact)\b"
+    r"|\b(?:is|are) (?:again )?(?:seen|noted|present|identified|unchanged|stable)\b|\b(?:tip|terminates)\b"
 )
 
 
 class Sections(NamedTuple):
-    """The two that describe the image. History and indication name diseases that it need not show."""
+    """The two parts of a report that describe the image. History and indication name diseases that it need not show."""
 
     findings: str
     impression: str
 
 
-class _Heading(NamedTuple):
-    kind: str | None  # a field of `Sections`
-    start: int
-    end: int
+class _Part(NamedTuple):
+    kind: str  # a key of `_NAMES`
+    text: str
+
+
+class _Sentence(NamedTuple):
+    text: str
+    opens_line: bool
+    opens_paragraph: bool
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return tokenize(self.text.lower())
+
+    @property
+    def has_heading(self) -> bool:
+        """Whether it opens with the name of an organ or of the exam, or is a field that names an observation."""
+        label, colon, _ = self.text[:60].lower().replace(" - ", ":").partition(":")
+        words = re.findall(r"\w+", label)
+        is_known = not ANATOMY.isdisjoint(words) or not OBSERVATIONS.isdisjoint(words) or "devices" in words
+        return bool(colon) and (bool(re.match(_EXAM, self.text)) or (is_known and len(words) <= 5))
+
+    @property
+    def is_request(self) -> bool:
+        return bool(re.search(_REQUEST, self.text.lower()))
+
+    @property
+    def describes(self) -> bool:
+        words = self.words
+        denies = words[:1] == ("no",) and not OBSERVATIONS.isdisjoint(words)
+        return self.has_heading or (
+            (denies or bool(re.search(_DESCRIPTION, " ".join(words)))) and not self.is_request
+        )
 
 
 def cut_sections(report: str) -> Sections:
-    """Without a heading for the findings, they are the paragraphs before the impression that have no heading."""
-    headings = list(_headings(report))
-    ends = [heading.start for heading in headings] + [len(report)]
-    parts = [
-        (heading.kind, report[heading.end : end]) for heading, end in zip(headings, ends[1:], strict=True)
-    ]
-    findings, impression = ([text for kind, text in parts if kind == name] for name in Sections._fields)
-    if not any(map(str.strip, findings)):
-        opening = report[: ends[0]]
-        findings = [opening] if not headings or "." in opening else []  # "FINAL REPORT" has no sentence
-        for _, text in takewhile(lambda part: part[0] != "impression", parts):
-            findings += _BLANK_LINE.split(text.strip())[1:]
+    """The findings and the impression, each as prose on one line. Neither needs a heading."""
+    parts = list(_parts(re.sub(r"[^\S\n]+", " ", plain(report))))
+    first = next((n for n, part in enumerate(parts) if part.kind == "findings" and part.text.strip()), 0)
+    kept: dict[str, list[str]] = {"findings": [], "impression": [], ADDENDUM: []}
+    section = "findings"
+    for number, (kind, text) in enumerate(parts):
+        sentences = list(_sentences(re.sub(_SIGNATURE, "", text)))
+        following = parts[number + 1].kind if number + 1 < len(parts) else ""
+        if kind in kept:
+            section = kind
+        elif number < first:
+            sentences = sentences[_first_description(sentences) :] if kind == "title" else []
+        elif kind == "history" and any(kept.values()):
+            sentences = list(dropwhile(lambda s: not (s.has_heading or s.opens_line), sentences[1:]))
+            sentences = sentences[_first_description(sentences) :]
+        else:
+            sentences = sentences[_resumption(kind, sentences, text.lstrip(" ")[:1] == "\n", following) :]
+        kept[section] += (_without_exam(sentence.text) for sentence in sentences)
+    findings, impression, addendum = (_prose(texts) for texts in kept.values())
     return Sections(
-        *(
-            " ".join(" ".join(_SIGNATURE.sub("", t) for t in texts).split())
-            for texts in (findings, impression)
-        )
+        findings, _prose([impression, f"{ADDENDUM.title()}: {addendum}"]) if addendum else impression
     )
 
 
-def _headings(report: str) -> Iterator[_Heading]:
+def _parts(report: str) -> Iterator[_Part]:
+    """The text under each heading. What comes before the first is under the title."""
+    kind, start = "title", 0
+    for heading in re.finditer(_HEADING, report):
+        if _is_heading(heading, kind):
+            yield _Part(kind, report[start : heading.start()])
+            kind, start = str(heading.lastgroup), heading.end()
+    yield _Part(kind, report[start:])
+
+
+def _is_heading(found: re.Match[str], under: str) -> bool:
     """The same words occur in prose, as in "since the prior study: a new effusion"."""
-    for name in _NAME.finditer(report):
-        mark, before = _MARK.match(report, name.end()), report[: name.start()].rstrip(" \t")
-        assert mark
-        opens_line = before[-1:] in ("", "\n")
-        opens_sentence = opens_line or before[-1] in ".?"
-        if mark["colon"]:
-            is_heading = opens_sentence or name[0][0].isupper() or bool(name.lastgroup)
-        elif mark["alone"] is not None:
-            is_heading = opens_line
-        else:
-            is_heading = opens_sentence and bool(mark["dash"] or (name[0].isupper() and not report.isupper()))
-        if is_heading:
-            yield _Heading(name.lastgroup, name.start(), mark.end())
+    kind, report = str(found.lastgroup), found.string
+    before = report[max(found.start() - 40, 0) : found.start()].lower().rstrip(" #_=[")
+    previous = "".join(before.split()[-1:])
+    opens_line = bool(re.search(r"(?:^|\n) ?(?:-|\d\.)?$", before))
+    opens_sentence = opens_line or before[-1] in ".?:"
+    in_phrase = previous in DANGLING or previous in MODIFIERS
+    if found[0].endswith(":"):
+        if opens_line:
+            return not (in_phrase and found[0].lower() in ("study:", "exam:", "examination:", "prior:"))
+        if kind == "findings":
+            return opens_sentence or under not in ("title", "findings") or not in_phrase
+        return opens_sentence or kind in ("impression", "history") or not (in_phrase or previous in ANATOMY)
+    after = report[found.end() : found.end() + 40].lower()
+    goes_on = not re.match(r"\s*[^\s.,;]", after) or after.split()[0] in CONTINUING
+    if found[0].endswith("-"):
+        return opens_sentence
+    if after[:1] in ("", "\n") and opens_line:
+        is_wrapped = in_phrase and (previous in DANGLING or goes_on) and not before.endswith("\n\n")
+        return previous == "no" or not is_wrapped
+    is_repeated = kind == "findings" and under in ("findings", "impression")
+    is_prose = goes_on or is_repeated or after.split()[0].endswith(("ly", "ing", "ed", "ous")) or in_phrase
+    return opens_sentence and found[kind].lower() in _BARE and not is_prose
+
+
+def _sentences(text: str) -> Iterator[_Sentence]:
+    after_gap = False
+    for line in unwrap(text):
+        sentences = (
+            re.split(r"(?<=[.!])(?<!^\d\.)(?<! \d\.) ", without_abbreviation_stops(line)) if line else []
+        )
+        for number, sentence in enumerate(sentences):
+            yield _Sentence(sentence, not number, after_gap and not number)
+        after_gap = not line
+
+
+def _first_description(sentences: list[_Sentence]) -> int:
+    return next((n for n, sentence in enumerate(sentences) if sentence.describes), len(sentences))
+
+
+def _resumption(kind: str, sentences: list[_Sentence], is_block: bool, following: str) -> int:
+    """How many sentences belong to a heading that is not of the image, before the findings go on unannounced.
+
+    `is_block` says that the heading has a line to itself, and `following` is the next heading's kind.
+    """
+    if not sentences:
+        return 0
+    if kind == "title":
+        start = 0
+    elif kind == "detail":
+        was_blank = is_block and not OBSERVATIONS.isdisjoint(sentences[0].words)
+        start = 0 if was_blank and not re.search(r"(?i)\d|\b(?:ct|prior|views?)\b", sentences[0].text) else 1
+    else:
+        ends = [len(sentences), 1 + _first_description(sentences[1:])]
+        if is_block and sentences[0].has_heading:
+            ends.append(0)
+        if kind == "history":
+            gaps = [n for n, sentence in enumerate(sentences) if sentence.opens_paragraph]
+            lines = [n for n, sentence in enumerate(sentences) if n and sentence.opens_line]
+            ends += gaps or ([] if is_block or following in ("history", "detail") else lines)
+        start = min(ends)
+    last = len(sentences) - (kind == "title" and not following)
+    while start < last and _is_preamble(sentences[start], following in ("history", "detail")):
+        start += 1
+    return start
+
+
+def _is_preamble(sentence: _Sentence, in_header: bool) -> bool:
+    """Whether a sentence that comes before any finding is a request, or a line of a letterhead."""
+    words = sentence.words
+    if sentence.has_heading or re.search(_DESCRIPTION, " ".join(words)):
+        return False
+    if request := re.search(_REQUEST, sentence.text.lower()):
+        # "Opacity, r/o pneumonia" starts as a finding.
+        return OBSERVATIONS.isdisjoint(tokenize(request.string[: request.start()])) and not (
+            request[0] in ("known", "?", "query", "concern", "patient")
+            and not in_header
+            and "year" not in words
+        )
+    is_bare = OBSERVATIONS.isdisjoint(words)
+    return bool(re.fullmatch(_EXAM, sentence.text)) or (
+        in_header and is_bare and not sentence.text.endswith(".")
+    )
+
+
+def _without_exam(sentence: str) -> str:
+    exam = re.match(_EXAM, sentence)
+    return sentence[exam.end() :] if exam else sentence
+
+
+def _prose(sentences: list[str]) -> str:
+    """One line, with a full stop where only a line end parted two sentences."""
+    kept = [sentence for sentence in sentences if re.search(r"\w", sentence)]
+    return " ".join([*(s if s.endswith((".", "!", ";")) else f"{s}." for s in kept[:-1]), *kept[-1:]])

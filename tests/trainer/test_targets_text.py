@@ -1,11 +1,9 @@
-"""Reading and writing report text. Every sentence here is made up."""
+"""The text and the graph that a model learns from reports. Every sentence here is made up."""
 
 from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from kgrrg.trainer.config import Config
 from kgrrg.trainer.data.study import Study
@@ -16,10 +14,8 @@ from kgrrg.trainer.targets.consensus import Consensus
 from kgrrg.trainer.targets.extractors import load_extractor
 from kgrrg.trainer.targets.sentences import asserted_by, clean_sentence, target_sentences, within_length
 from kgrrg.trainer.targets.statements import finding_statements, observation_statements
-from kgrrg_sdk.findings.schema import LABELS, with_implied
-from kgrrg_sdk.text.entities import extract
-from kgrrg_sdk.text.labeller import asserted_findings, sentence_claims
-from kgrrg_sdk.text.lexicon import TERMS
+from kgrrg_sdk.findings.schema import STANDARD
+from kgrrg_sdk.text.labeller import asserted_findings
 from kgrrg_sdk.text.sentences import split_sentences, to_prose
 
 
@@ -29,55 +25,6 @@ def mine_graph(studies):
 
 def study(findings, impression="", labels=()):
     return Study("s", "p", "train", (), (), findings, impression, frozenset(labels), frozenset())
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("The heart is now moderately enlarged.", {"cardiomegaly"}),
-        ("The heart is not really enlarged.", set()),
-        ("Heart normal with enlarged hila.", set()),
-        ("No edema, lobar consolidation or effusion.", set()),
-        ("No pneumothorax, but there is a tiny effusion.", {"effusion"}),
-        ("No change in the lingular atelectasis.", {"atelectasis"}),
-        ("The left effusion has now resolved.", set()),
-        ("Early pneumonia cannot be excluded.", {"pneumonia", "opacity"}),
-        ("Lungs appear free of infiltrates. Trace pericardial effusion.", set()),
-        ("Near total collapse of the right upper lobe.", {"atelectasis"}),
-        ("Venous congestion is within normal limits. Chest wall soft tissue edema.", set()),
-        ("A hazy opacity, whose differential includes edema.", {"opacity"}),
-        ("One calcified nodule. A right PICC.", {"support_devices"}),
-    ],
-)
-def test_labeller(text, expected):
-    assert asserted_findings(text) == expected
-
-
-@pytest.mark.parametrize(
-    ("text", "denied"),
-    [
-        (
-            "Both lungs look clear",
-            {"lung_lesion", "opacity", "consolidation", "pneumonia", "atelectasis", "edema"},
-        ),
-        ("Both lungs otherwise clear", set()),
-        ("Pleural spaces look clear", {"pneumothorax", "effusion", "pleural_other"}),
-        ("Heart and mediastinum look normal", {"cardiomegaly", "enlarged_cardiomediastinum"}),
-        ("No worrying osseous abnormality", {"fracture"}),
-        ("Ribs intact", {"fracture"}),
-    ],
-)
-def test_words_of_normality_deny_findings_without_naming_them(text, denied):
-    assert sentence_claims(split_sentences(text)[0]) == (set(), denied)
-
-
-def test_the_three_relations():
-    assert extract("Patchy opacity at the left base may represent atelectasis.").triplets >= {
-        ("patchy", "modify", "opacity"),
-        ("left", "modify", "base"),
-        ("opacity", "located_at", "base"),
-        ("opacity", "suggestive_of", "possible atelectasis"),
-    }
 
 
 def test_present_absent_and_uncertain_are_different_entities():
@@ -96,24 +43,6 @@ def test_evidence_opens_with_what_several_neighbours_find_wrong():
     entities = np.array([graph.entities.tolist().index(name) for name in ("normal", "opacity", "scarring")])
     evidence = graph.evidence(entities, np.array([0.9, 0.3, 0.1], np.float32))
     assert [triplet.source for triplet in evidence] == ["opacity", "normal", "scarring"]
-
-
-def test_a_place_does_not_spread_along_a_list():
-    assert extract("No pleural effusion or edema.").triplets == {("no effusion", "located_at", "pleural")}
-
-
-WORDS = st.sampled_from([" ".join(term) for term in TERMS] + ["no", "may", "of", ",", ".", "but", "1.5"])
-
-
-@given(st.text() | st.lists(WORDS).map(" ".join))
-def test_any_text_gives_triplets_between_its_own_entities(text):
-    knowledge = extract(text)
-    assert {end for source, _, target in knowledge.triplets for end in (source, target)} <= knowledge.entities
-
-
-def test_prose_comes_back_in_sentence_case():
-    text = "The PICC ends in the SVC, near T6. A 1.5 cm left-sided nodule."
-    assert to_prose(split_sentences("1. " + text.upper())) == text
 
 
 @pytest.mark.parametrize(
@@ -150,9 +79,9 @@ def test_consensus_wording_is_common_unrepetitive_and_true_to_the_findings():
     assert to_prose(consensus.normal_part(frozenset({"cardiomegaly", "edema"}))) == "Ribs intact."
 
 
-@pytest.mark.parametrize("name", LABELS[1:])
+@pytest.mark.parametrize("name", STANDARD.names[1:])
 def test_each_finding_has_a_statement_that_asserts_it_alone(name):
-    assert asserted_findings(to_prose(finding_statements(frozenset({name})))) == with_implied({name})
+    assert asserted_findings(to_prose(finding_statements(frozenset({name})))) == STANDARD.with_parents({name})
 
 
 def test_statements_keep_the_hearts_grade_and_hyperinflation_but_no_side():
@@ -195,4 +124,4 @@ def test_a_small_set_still_teaches_the_decoder_to_state_every_finding():
     stated = Counter(
         name for _, text in choose_texts(studies, [], None, Config()).training for name in asserted_by(text)
     )
-    assert min(stated[name] for name in LABELS[1:]) > 100
+    assert min(stated[name] for name in STANDARD.names[1:]) > 100

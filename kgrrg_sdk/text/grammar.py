@@ -1,0 +1,54 @@
+"""The classes of English word that show where a phrase goes on and where it ends."""
+
+from kgrrg_sdk.text.lexicon import TERMS, Role
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def _spellings(*roles: Role) -> frozenset[str]:
+    return frozenset(words[-1] for words, (_, role) in TERMS.items() if role in roles)
+
+
+ANATOMY = _spellings(Role.ANATOMY) | _words("cardiovascular hilus pleurae tissue")
+OBSERVATIONS = _spellings(Role.OBSERVATION)
+MODIFIERS = _spellings(Role.ANATOMY_MODIFIER, Role.OBSERVATION_MODIFIER) | _words(
+    "definite discrete frank further gross new obvious occult other overt previous prior soft trace underlying"
+)
+VERBS = _words(
+    "is are was were be been has have had does do did may might can cannot could should would will appear appears"
+    " remain remains seem seems look looks show shows demonstrate demonstrates represent represents reflect"
+    " reflects reveal reveals suggest suggests persist persists measure measures project projects terminate terminates"
+)
+_LINKS = _words(
+    "and or and/or nor but of in on at to for from with without w/o within into over under above below along than"
+    " as by since after near versus vs which that not , & /"
+)
+#: A statement does not end on one of these.
+DANGLING = (VERBS - {"remain", "remains", "persist", "persists"} | _LINKS) - {"above", "below"} | _words(
+    "a an the this these any some no neither either there its both r/o s/p h/o c/w exclude rule longer now"
+    " cardio however question include includes including suggesting representing reflecting"
+)
+#: Nor does it start with one of these.
+CONTINUING = VERBS | _LINKS | _words(
+    "seen identified noted present evident visualized visualised appreciated demonstrated detected excluded ruled"
+    " out consistent compatible concerning suggestive suggesting representing reflecting due size silhouette"
+    " silhouettes contour contours space spaces base bases apex lobe lobes zone zones field fields tip cm mm"
+    " bilaterally removal placement effect failure overload disease process change changes"
+)  # fmt: skip
+#: What a template's field is filled in with, as a pattern.
+ANSWER = r"(?:none|nil|no|nope|negative|neg|absent|yes|present|positive|pos)"
+
+_ADJECTIVE_ENDINGS = ("al", "ar", "ic", "ive", "ous", "ble", "ant", "ent", "ary", "ing", "ed", "ly", "-")
+_NOUNS_BEFORE_NOUNS = _words("air compression et ng stress tension")
+
+
+def is_attributive(word: str) -> bool:
+    """Whether a noun may follow `word` in one phrase, as in "no displaced rib fracture"."""
+    if word in MODIFIERS or word in ANATOMY or word in _NOUNS_BEFORE_NOUNS:
+        return True
+    is_noun = word.endswith("ment") or (
+        word in OBSERVATIONS and word.endswith(("ing", "aly", "scar", "stent"))
+    )
+    return word.endswith(_ADJECTIVE_ENDINGS) and not is_noun
