@@ -22,7 +22,7 @@ from kgrrg.trainer.evaluation.statistics import (
     over_known_columns,
 )
 from kgrrg.trainer.evaluation.texts import TextScores, Truth, score_texts, stated_table
-from kgrrg_sdk import InputError, Report, Reporter, __version__
+from kgrrg_sdk import Report, Reporter, __version__
 
 logger = logging.getLogger(__name__)
 
@@ -74,10 +74,9 @@ def evaluate(
     if not studies:
         raise DataError(f"the {split} split has no study; --split all scores all {len(data.studies)}")
     logger.info("scoring %s", scope(split, len(studies), len(data.studies), data.automatic_split))
-    reports = [
-        _draft(reporter, study.views[:1] if frontal_only else study.images, beam)
-        for study in tqdm(studies, desc=f"drafting {split}", mininterval=1)
-    ]
+    reports = _drafts(
+        reporter, [study.views[:1] if frontal_only else study.images for study in studies], beam
+    )
     with_text = [
         (study, report) for study, report in zip(studies, reports, strict=True) if study.findings_text
     ]
@@ -151,9 +150,12 @@ def _score_systems(
     return [score_texts(studies, texts, protocol, data.schema) if texts else None for texts in systems]
 
 
-def _draft(reporter: Reporter, views: Sequence[Path], beam: int | None) -> Report:
-    """As a user would get it. A refused study is forced, so that the gate cannot flatter the scores."""
-    try:
-        return reporter.generate(views, beam=beam)
-    except InputError:
-        return reporter.generate(views, beam=beam, force=True)
+def _drafts(reporter: Reporter, studies: Sequence[Sequence[Path]], beam: int | None) -> list[Report]:
+    """Each study's draft, as a user gets it. A refused one is forced, so that the gate cannot flatter the scores."""
+    outcomes = tqdm(
+        reporter.generate_all(studies, beam=beam), desc="drafting", total=len(studies), mininterval=1
+    )
+    return [
+        outcome.report or reporter.generate(views, beam=beam, force=True)
+        for outcome, views in zip(outcomes, studies, strict=True)
+    ]

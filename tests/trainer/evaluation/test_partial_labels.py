@@ -16,6 +16,7 @@ from kgrrg.trainer.evaluation.language import Protocol
 from kgrrg.trainer.evaluation.page import to_html
 from kgrrg.trainer.evaluation.table import format_evaluation
 from kgrrg.trainer.evaluation.texts import score_texts
+from phantoms import save_png
 from site_tables import write_site_table
 
 
@@ -64,6 +65,13 @@ def test_labels_alone_are_scored_and_the_command_says_how_many(tmp_path):
     assert scored == {"pneumothorax": (4, 2), "no_finding": (2, 0)}
     assert result["findings"]["effusion"]["specificity"]["value"] is None
     assert "pneumothorax" in (tmp_path / "out" / "evaluation.html").read_text("utf-8")
+
+
+def test_a_study_that_the_gate_refuses_is_scored_and_counted(tmp_path, reporter, chest):
+    images = {"chest.png": chest, "noise.png": np.random.default_rng(0).random((200, 200))}
+    rows = [{"image": save_png(tmp_path / name, image).name, "edema": "0"} for name, image in images.items()]
+    result = evaluate(load_data(write_site_table(tmp_path / "t.csv", rows)), reporter, "all")
+    assert (result.findings["edema"].studies, result.gate_overridden) == (2, 1)
 
 
 def test_a_mixed_table_without_training_studies(tmp_path, reporter):
