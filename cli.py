@@ -82,6 +82,7 @@ Beam = Annotated[int | None, Option(min=1, max=10, help="1 is greedy search.", s
 OperatingPoint = Annotated[
     Thresholds, Option(help="`sensitive` misses fewer findings, with more false alarms.")
 ]
+Force = Annotated[bool, Option("--force", help="Draft even what does not look like a chest radiograph.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads.", show_default="one for each core")]
 Host = Annotated[str, Option(help="The address to listen on. 0.0.0.0 lets other machines in.")]
 TokenFile = Annotated[
@@ -142,9 +143,7 @@ def generate(
     same_study: Annotated[
         bool, Option("--same-study", help="Take all images as the views of one study.")
     ] = False,
-    force: Annotated[
-        bool, Option("--force", help="Draft even what does not look like a chest radiograph.")
-    ] = False,
+    force: Force = False,
     threads: Threads = None,
 ) -> None:
     """Draft a report for each study. Exits with 1 if any was refused or failed."""
@@ -178,6 +177,7 @@ def listen(
     retention_days: Annotated[
         float, Option(help="Remove a finished study from the spool this long after its last image.")
     ] = 7,
+    force: Force = False,
     tls_cert: Certificate = None,
     tls_key: Key = None,
     tls_ca: Authority = None,
@@ -214,6 +214,7 @@ def listen(
                 retention_days=retention_days,
                 tls=tls,
                 send_tls=send_tls,
+                force=force,
             )
             site = None
             if http_port is not None:

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import cast
 
 import numpy as np
@@ -19,6 +20,7 @@ from kgrrg_sdk.imaging.reading import peek, read_radiograph
 from kgrrg_sdk.imaging.sources import Readable, Source, detached, is_list_of_sources
 from kgrrg_sdk.studies.discovery import find_studies, is_collection
 from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
+from kgrrg_sdk.studies.patients import DIFFERENT_PATIENTS, names_differ, patient_conflicts
 
 #: One image, a list of a study's views, a folder or DICOMDIR that holds one study, or what `find_studies` found.
 Study = Source | Sequence[Source] | StudyFiles
@@ -33,6 +35,7 @@ class Image:
     pixels: Pixels
     geometry: Geometry
     fingerprint: int
+    is_small: bool  # than the model's input
     warnings: tuple[str, ...]
 
 
@@ -80,9 +83,12 @@ def detached_study(study: Study) -> Study:
 
 def read_study(study: Study, size: int) -> StudyImages:
     """Decode each image and prepare it at `size`. Raises `InputError` if they make no usable study."""
-    sources = _listed(_only_study_in(study) if is_collection(study) else study)
-    if not 0 < len(sources) <= MAX_STUDY_IMAGES:
-        raise StudyError(f"a study has 1 to {MAX_STUDY_IMAGES} images, and this one has {len(sources)}")
+    study = _only_study_in(study) if is_collection(study) else study
+    if not 0 < len(sources := _listed(study)) <= MAX_STUDY_IMAGES:
+        first = "".join(f"{name}: " for name in source_names(list(islice(sources, 1))))
+        raise StudyError(
+            f"{first}a study has 1 to {MAX_STUDY_IMAGES} images, and this one has {len(sources)}"
+        )
     names, images, faults = source_names(sources), [], []
     for source, name in zip(sources, names, strict=True):
         try:
@@ -93,8 +99,13 @@ def read_study(study: Study, size: int) -> StudyImages:
                 raise refusal(faults[-1:]) from None
     if not images:
         raise refusal(faults)
-    study_uid = _check_one_study([image.header for image in images], names)
+    headers = [image.header for image in images]
+    study_uid = _check_one_study(headers, names)
     distinct, warnings = _drop_duplicates(images)
+    if names_differ(headers):
+        warnings.append("the images have one PatientID, but the patient's name differs; check whose they are")
+    if isinstance(study, StudyFiles):
+        warnings += study.warnings
     return StudyImages(names, study_uid, tuple(distinct), tuple(faults), tuple(warnings))
 
 
@@ -106,11 +117,11 @@ def _listed(study: Study) -> Sequence[Source]:
 
 def _only_study_in(collection: str | os.PathLike[str]) -> StudyFiles:
     found = find_studies([collection])
-    if refused := [
-        item.reason for item in found if isinstance(item, UnusableFile) and item.status == "refused"
-    ]:
-        raise UnreadableImageError("; ".join(refused))
     studies = [item for item in found if isinstance(item, StudyFiles)]
+    warned_of = {path for study in studies for path in study.unreadable}
+    unusable = [item for item in found if isinstance(item, UnusableFile) and item.path not in warned_of]
+    if refused := [item.reason for item in unusable if item.status == "refused"]:
+        raise UnreadableImageError("; ".join(refused))
     if len(studies) != 1:
         raise StudyError(
             f"{collection}: holds {len(studies)} studies; `find_studies` and `generate_all` take many"
@@ -122,17 +133,18 @@ def _read_image(source: Source, name: str, size: int) -> Image:
     radiograph = read_radiograph(source)
     pixels, geometry = prepare(radiograph.pixels, size)
     warnings = radiograph.warnings
-    if min(radiograph.shape) < size:
+    if is_small := min(radiograph.shape) < size:
         warnings += (f"the image has under {size} pixels a side, so findings may be lost",)
-    return Image(name, radiograph.header, pixels, geometry, radiograph.fingerprint, warnings)
+    return Image(name, radiograph.header, pixels, geometry, radiograph.fingerprint, is_small, warnings)
 
 
 def _is_an_image(source: Source) -> bool:
     """A study can spare one bad view, but a missing or foreign file means that the caller made a mistake."""
     try:
         peek(source)
-    except InputError:
-        return False
+    except InputError as error:
+        is_missing = isinstance(source, str | os.PathLike) and not os.path.exists(source)  # noqa: PTH110
+        return type(error) is UnreadableImageError and not is_missing
     return True
 
 
@@ -142,12 +154,9 @@ def refusal(faults: Sequence[InputError]) -> InputError:
 
 
 def _check_one_study(headers: Sequence[Header], names: Sequence[str]) -> str | None:
-    def distinct(field: str) -> set[str]:
-        return {value for header in headers if (value := getattr(header, field))}
-
-    if any(len(distinct(f"patient_{part}")) > 1 for part in ("id", "name", "birth", "sex")):
-        raise StudyError(f"{', '.join(names)}: the images name different patients")
-    if len(study_uids := distinct("study_uid")) > 1:
+    if tags := patient_conflicts(headers):
+        raise StudyError(f"{', '.join(names)}: {DIFFERENT_PATIENTS} ({', '.join(tags)})")
+    if len(study_uids := {header.study_uid for header in headers if header.study_uid}) > 1:
         raise StudyError(f"{', '.join(names)}: the images belong to different studies (StudyInstanceUID)")
     return next(iter(study_uids), None)
 

@@ -35,7 +35,12 @@ class _Candidate:
     def preference(self) -> tuple[object, ...]:
         # A later image is usually the repeat of a poor one. Distance settles ties, whatever the file order.
         header = self.image.header
-        fit = (not self.verdict.objection, not header.names_other_part, self.verdict.whole)
+        fit = (
+            not self.verdict.objection,
+            not header.names_other_part,
+            self.verdict.whole,
+            not self.image.is_small,
+        )
         return fit, not header.for_processing, not header.derived, header.acquired, -self.verdict.distance
 
 
@@ -107,4 +112,5 @@ def _view(chosen: _Candidate, maps: Floats, model: ModelDescription) -> View:
 
 def _best_of_each_projection(candidates: Sequence[_Candidate]) -> list[_Candidate]:
     groups = ([c for c in candidates if c.verdict.projection == kind] for kind in PROJECTIONS)
-    return [max(group, key=lambda candidate: candidate.preference) for group in groups if group]
+    # Of two copies of one picture the later wins, since it may be a resend with a corrected name.
+    return [max(reversed(group), key=lambda candidate: candidate.preference) for group in groups if group]

@@ -7,7 +7,7 @@ import math
 import threading
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -24,6 +24,7 @@ from kgrrg_sdk.reporter import Reporter
 from kgrrg_sdk.services.deliveries.routes import FolderRoute, PacsRoute, Route
 from kgrrg_sdk.services.dicom.associations import Peer, check_title
 from kgrrg_sdk.services.dicom.receiver import Receiver
+from kgrrg_sdk.services.dicom.resends import LEFT_OUT, superseded_images
 from kgrrg_sdk.services.dicom.spool import DISK_FAULTS, Job, Spool, StoredReport, back_off
 from kgrrg_sdk.services.dicom.spool_database import Status
 from kgrrg_sdk.services.network import LOOPBACK, Tls, is_loopback
@@ -51,6 +52,7 @@ class NodeSettings:
     retention_days: float = 7.0
     tls: Tls = Tls()  # noqa: RUF009 (frozen)
     send_tls: bool = False
+    force: bool = False  # draft even what the gate objects to
 
     def __post_init__(self) -> None:
         if isinstance(self.allowed, str) or not isinstance(self.send, Peer | None):
@@ -66,7 +68,7 @@ class NodeSettings:
 
 
 class Node:
-    """Runs on threads of its own from its making until `close`.
+    """A DICOM node, which runs on threads of its own from its making until `close`.
 
     Raises:
         ServiceError: The spool, the output folder, the port or a TLS file cannot be used.
@@ -104,6 +106,7 @@ class Node:
                     thread := threading.Thread(target=self._repeat, args=task, name="kgrrg-node", daemon=True)
                 ).start()
                 opened.callback(thread.join)
+            opened.callback(self._end_deliveries)
             opened.callback(self._stopping.set)
             opened.callback(receiver.close)
             self._opened = opened.pop_all()
@@ -121,6 +124,10 @@ class Node:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _end_deliveries(self) -> None:
+        for route in self._routes:
+            route.close()
 
     def _announce(self) -> None:
         settings, places = self._settings, " and ".join(map(str, self._routes))
@@ -156,13 +163,17 @@ class Node:
                     self._stopping.wait(_IDLE)
                     return False
             paths = list(job.images.values())
-            outcome, issued = self._reporter.attempt(paths), None
+            attempt = partial(self._reporter.attempt, force=self._settings.force)
+            left_out = superseded_images(job, lambda images: bool(attempt(images).report))
+            outcome, issued = attempt([path for path in paths if path not in left_out]), None
+            if (report := outcome.report) and left_out:
+                report = replace(report, warnings=(*report.warnings, LEFT_OUT))
             status: Status = (
                 "drafted" if outcome.report else "refused" if outcome.status == "refused" else "error"
             )
             reason = outcome.reason
             try:
-                issued = _new_report(outcome.report, job) if outcome.report else None
+                issued = _new_report(report, job) if report else None
             except InputError as error:
                 status, reason = "refused", str(error)
             reason = reason and without_paths(reason, paths)

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from kgrrg_sdk.bundle.atomic import write_durably
 from kgrrg_sdk.errors import ServiceError
 from kgrrg_sdk.services.dicom.spool_database import Status, open_database
+from kgrrg_sdk.studies.patients import DIFFERENT_PATIENTS
 
 #: What a full or failing disk raises.
 DISK_FAULTS = (OSError, sqlite3.Error)
@@ -41,6 +42,7 @@ class Job:
     number: int
     revision: int
     images: dict[str, str]  # paths by SOPInstanceUID, in order of arrival
+    disputed: frozenset[str]  # the paths that it held when it was last refused for two patients
     last_report: StoredReport | None
 
 
@@ -110,7 +112,12 @@ class Spool:
             write_durably(self._images / name, content)
             with self._transaction() as database:
                 earlier = _held(database, study_uid, instance_uid)
-                if earlier and earlier[0] == digest and (self._images / earlier[1]).exists():
+                database.execute(
+                    "INSERT OR IGNORE INTO disputed SELECT file FROM images JOIN studies ON study = id "
+                    "WHERE studies.uid = ? AND status = 'refused' AND instr(reason, ?)",
+                    (study_uid, DIFFERENT_PATIENTS),
+                )
+                if earlier and earlier[0] == digest and self._is_settled(earlier[1]):
                     return
                 # An ignored insert would use up a number, and the gap would look like a lost study.
                 if not database.execute("SELECT 1 FROM studies WHERE uid = ?", (study_uid,)).fetchone():
@@ -254,7 +261,20 @@ class Spool:
         last = self._database.execute(
             "SELECT uid, basis, content FROM reports WHERE study = ? ORDER BY id DESC LIMIT 1", (number,)
         ).fetchone()
-        return Job(number, revision, paths, last and StoredReport(*last))
+        rows = self._database.execute(
+            "SELECT file FROM disputed JOIN images USING (file) WHERE study = ?", (number,)
+        )
+        disputed = frozenset(str(self._images / name) for (name,) in rows)
+        return Job(number, revision, paths, disputed, last and StoredReport(*last))
+
+    def _is_settled(self, file: str) -> bool:
+        """Whether the same image again would change nothing. A refused study is tried again when it is resent."""
+        is_open = self._database.execute(
+            "SELECT 1 FROM images JOIN studies ON study = id "
+            "WHERE file = ? AND (status = 'refused' OR file IN disputed)",
+            (file,),
+        ).fetchone()
+        return not is_open and (self._images / file).exists()
 
     def _remove_strays(self) -> None:
         with self._transaction() as database:

@@ -55,11 +55,18 @@ CREATE TABLE deliveries (
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
+# Images that a study held when it was refused for two patients. A release without this table can ignore it.
+_DISPUTED = (
+    "CREATE TABLE IF NOT EXISTS disputed (file TEXT PRIMARY KEY REFERENCES images (file) ON DELETE CASCADE)"
+)
 
 
 @dataclass(frozen=True)
 class SpooledStudy:
-    """`number` is what the log calls the study. `undelivered` counts an SR once for each place it is to go."""
+    """A study in the spool.
+
+    `number` is what the log calls it. `undelivered` counts an SR once for each place it is to go.
+    """
 
     number: int
     study_uid: str
@@ -77,7 +84,7 @@ class SpooledStudy:
 
 
 def open_database(folder: Path, create: bool) -> sqlite3.Connection:
-    """Callers keep their threads apart."""
+    """A connection to the spool's database. Callers keep their threads apart."""
     if not (create or (folder / DATABASE).is_file()):
         raise ServiceError(f"{folder} is not a spool")
     try:
@@ -100,6 +107,8 @@ def open_database(folder: Path, create: bool) -> sqlite3.Connection:
             database.execute(f"PRAGMA {setting}")
         if create and not version:
             database.executescript(_SCHEMA)
+        if create:
+            database.execute(_DISPUTED)
     except sqlite3.Error as error:
         raise ServiceError(f"cannot open the spool {folder}: {error}") from error
     return database

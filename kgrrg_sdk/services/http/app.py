@@ -73,6 +73,7 @@ _ANSWERS: dict[int | str, dict[str, Any]] = {
             408: "The upload stalled",
             413: "The upload is too large",
             429: "The queue is full",
+            503: "The service is stopping",
         }.items()
     },
 }
@@ -80,7 +81,10 @@ _ANSWERS: dict[int | str, dict[str, Any]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class WebSettings:
-    """Without a `token`, only this machine is answered. `queue` counts requests that are uploading too."""
+    """The options of `kgrrg serve`.
+
+    Without a `token`, only this machine is answered. `queue` counts requests that are uploading too.
+    """
 
     token: str | None = field(default=None, repr=False)
     max_upload_bytes: int = MAX_FILE_BYTES
@@ -94,7 +98,7 @@ class WebSettings:
 
 
 def create_app(reporter: Reporter, settings: WebSettings | None = None, node: Node | None = None) -> FastAPI:
-    """With a `node`, the metrics cover its spool too."""
+    """The ASGI application. With a `node`, the metrics cover its spool too."""
     settings, metrics, in_hand = settings or WebSettings(), Metrics(reporter, node), 0
     workers = ThreadPoolExecutor(reporter.capacity, "kgrrg-web")  # `attempt` batches them
     token = (

@@ -6,6 +6,7 @@ import socket
 import sqlite3
 import ssl
 import subprocess
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -62,6 +63,10 @@ def drafts(spool):
     return [pydicom.dcmread(path) for path in (spool / "drafts").glob("*")]
 
 
+def texts(sr):
+    return " ".join(element.value for element in sr.iterall() if element.keyword == "TextValue")
+
+
 def test_it_echoes_and_takes_every_syntax_that_is_read(start, spool, chest):
     native = [*uid.UncompressedTransferSyntaxes, uid.RLELossless]
     images = [
@@ -114,7 +119,7 @@ def test_a_replaced_picture_or_patient_gives_a_new_sr(start, chest):
     assert first.SeriesInstanceUID == second.SeriesInstanceUID != third.SeriesInstanceUID
 
 
-@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.JPEGLSLossless])
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.JPEG2000Lossless])
 @pytest.mark.parametrize(("order", "statuses"), [(1, [0, 0xC000]), (-1, [0, 0])])
 def test_a_worse_copy_never_replaces_a_good_one(start, spool, chest, syntax, order, statuses):
     good, cut = (make_dataset(twelve_bit(chest), syntax, SOPInstanceUID="1.5") for _ in range(2))
@@ -191,6 +196,72 @@ def test_two_patients_in_one_study_are_refused(start, image, spool):
     with start() as node:
         settle(node)
     assert ("different patients" in next(spooled_studies(spool)).reason, drafts(spool)) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("resent", "patient"),
+    [
+        ([("stray", "1.2", "A")], "A"),
+        ([("stray", "1.4", "A")], "A"),
+        ([("own", "1.1", "A")], "A"),
+        ([("own", "1.3", "B"), ("stray", "1.4", "B")], "B"),
+        ([("retaken", "1.3", "C")], "C"),
+        ([("own", "1.1", "A"), ("stray", "1.2", "B")], None),
+        ([("own", "1.3", "A"), ("stray", "1.4", "B")], None),
+        ([("late", "1.3", "A")], None),
+    ],
+)
+def test_a_study_of_two_patients_recovers_only_when_it_is_resent_corrected(
+    start, spool, chest, resent, patient
+):
+    noise = np.random.default_rng(0).random((2, *chest.shape))
+    pictures = {"own": chest, "retaken": chest[9:], "stray": noise[0], "late": noise[1]}
+    for batch in ([("own", "1.1", "A"), ("stray", "1.2", "B")], resent):
+        assert drafts(spool) == []
+        images = [make_dataset(twelve_bit(pictures[a]), SOPInstanceUID=b, PatientID=c) for a, b, c in batch]
+        with start(quiet_seconds=3600) as node:
+            assert set(send(node.port, *images)) == {0}
+        with start(quiet_seconds=0) as node:
+            settle(node)
+    assert [sr.PatientID for sr in drafts(spool)] == [patient] * bool(patient)
+    is_replaced = resent[0][1] == "1.2"
+    assert all(("were left out" in texts(sr)) != is_replaced for sr in drafts(spool))
+
+
+def test_a_resend_with_a_corrected_name_gets_an_sr_with_that_name(start, image):
+    with Pacs() as pacs, start(send=Peer.parse(pacs.address)) as node:
+        for name in ("Doe^Jnae", "Doe^Jane"):
+            send(node.port, image(PatientName=name))
+            settle(node)
+    assert [(sr.PatientName, "name differs" in texts(sr)) for sr in pacs.received] == [
+        ("Doe^Jnae", False),
+        ("Doe^Jane", True),
+    ]
+
+
+def test_force_drafts_a_refused_study_that_is_sent_again(start, image, spool, monkeypatch):
+    scan, given = image(Modality="CT"), []
+    for force in (False, True):
+        with start(force=force) as node:
+            send(node.port, scan)
+            settle(node)
+        assert ["the gate was overridden" in texts(sr) for sr in drafts(spool)] == [True] * force
+    monkeypatch.setattr("kgrrg_sdk.services.running.run_services", lambda _, node, site: given.append(node))
+    succeed("listen", "--port", 0, "--spool", spool, "--force")
+    assert given[0].force
+
+
+def test_closing_does_not_wait_for_a_pacs_that_has_stalled(start, image, spool):
+    reached, released = threading.Event(), threading.Event()
+    with Pacs() as pacs:
+        pacs.answer = lambda sr: reached.set() or not released.wait(30)
+        with start(send=Peer.parse(pacs.address)) as node:
+            send(node.port, image())
+            assert reached.wait(60)
+        assert pacs.received == []
+        released.set()
+        wait_for(lambda: pacs.received)
+    assert next(spooled_studies(spool)).undelivered == 1
 
 
 def test_a_pacs_that_is_down_is_tried_again_ever_later(start, image, log):

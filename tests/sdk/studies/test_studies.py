@@ -123,13 +123,55 @@ def test_generate_takes_a_folder_of_one_study_only(reporter, tmp_path, chest):
     ("tags", "message"),
     [
         ({"PatientID": "other"}, "different patients"),
-        ({"PatientName": "Other^Person"}, "different patients"),
+        ({"PatientName": "Other^Person", "PatientID": None}, "different patients"),
         ({"StudyInstanceUID": "1.9"}, "different studies"),
     ],
 )
 def test_patients_and_studies_are_never_mixed(reporter, chest, tags, message, force):
     with pytest.raises(StudyError, match=message):
         reporter.generate([image(chest), image(chest, **tags)], force=force)
+
+
+@pytest.mark.parametrize(
+    ("other", "is_warned"),
+    [
+        ({"PatientName": "DOE^JANE^M"}, True),
+        ({"PatientName": "Roe^Mary"}, True),
+        ({"PatientName": "DOE JANE^^"}, False),
+        ({"PatientName": None}, False),
+        ({"PatientID": None}, False),
+        ({"PatientBirthDate": "1950.01.02"}, False),
+        ({"PatientBirthDate": "00000000", "PatientSex": "O"}, False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:::pydicom")
+def test_one_patient_may_be_written_in_several_ways(reporter, chest, other, is_warned):
+    jane = {"PatientName": "Doe^Jane", "PatientBirthDate": "19500102", "PatientSex": "F"}
+    told = " ".join(reporter.generate([image(chest, **jane), image(chest, **jane | other)]).warnings).lower()
+    assert ("name differs" in told, "doe" in told, "roe" in told) == (is_warned, False, False)
+
+
+@pytest.mark.parametrize("tags", [{"PatientSex": "FM"}, {"PatientBirthDate": ["19500101", "19600101"]}])
+def test_one_id_does_not_excuse_another_birth_date_or_sex(reporter, chest, tags):
+    ((keyword, values),) = tags.items()
+    with pytest.raises(StudyError, match=rf"different patients \({keyword}\)"):
+        reporter.generate([image(chest, **{keyword: value}) for value in values])
+
+
+@pytest.mark.parametrize("length", [0, 400, -999])
+def test_a_draft_warns_of_a_view_that_cannot_be_read(reporter, tmp_path, chest, length):
+    frontal, lateral = save_dicom(tmp_path / "pa.dcm", chest), tmp_path / "lateral.dcm"
+    lateral.write_bytes(image(chest)[:length])
+    found = [outcome.report for outcome in reporter.generate_all(find_studies(tmp_path)) if outcome.report]
+    named = [reporter.generate([frontal, lateral])] if length else []
+    assert len(found) == 1
+    for report in (*found, reporter.generate(tmp_path), *named):
+        assert [str(lateral) in warning for warning in report.warnings] == [True]
+
+
+def test_a_thumbnail_in_the_study_is_not_used_for_being_later(reporter, chest):
+    images = [image(chest, AcquisitionTime="0700"), image(chest[::2, ::2], AcquisitionTime="0800")]
+    assert used(reporter.generate(images)) == ["<image 1>"]
 
 
 def test_a_true_duplicate_is_dropped_and_a_repeated_uid_is_told(reporter, chest):
@@ -179,6 +221,8 @@ def test_an_empty_or_enormous_study_is_refused(reporter, chest):
     for count in (0, 33):
         with pytest.raises(StudyError, match="1 to 32 images"):
             reporter.generate([chest] * count)
+    with pytest.raises(StudyError, match=r"^0\.dcm: .* has 33"):
+        reporter.generate([f"{number}.dcm" for number in range(33)])
 
 
 @pytest.mark.parametrize("order", [1, -1])
