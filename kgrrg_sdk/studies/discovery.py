@@ -27,7 +27,8 @@ def find_studies(
     Any other image is a study of its own, unless it is a thumbnail. With `same_study`, all images make one
     study. Folders are searched, except for the folder `ignore`.
     """
-    entries = survey(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths), ignore)
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    entries = survey((os.fspath(path) for path in given), ignore)
     unreadable = _unreadable_views(entries)
     for thumbnail in find_thumbnails([entry for entry in entries if not entry.fault]):
         thumbnail.fault = NotAnImageError("a thumbnail of a larger image beside it")
