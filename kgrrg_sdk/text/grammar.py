@@ -19,7 +19,7 @@ MODIFIERS = _spellings(Role.ANATOMY_MODIFIER, Role.OBSERVATION_MODIFIER) | _word
 VERBS = _words(
     "is are was were be been has have had does do did may might can cannot could should would will appear appears"
     " remain remains seem seems look looks show shows demonstrate demonstrates represent represents reflect"
-    " reflects reveal reveals suggest suggests persist persists measure measures project projects terminate terminates"
+    " reflects include includes reveal reveals suggest suggests persist persists measure measures project projects terminate terminates"
 )
 _LINKS = _words(
     "and or and/or nor but of in on at to for from with without w/o within into over under above below along than"
@@ -28,7 +28,7 @@ _LINKS = _words(
 #: A statement does not end on one of these.
 DANGLING = (VERBS - {"remain", "remains", "persist", "persists"} | _LINKS) - {"above", "below"} | _words(
     "a an the this these any some no neither either there its both r/o s/p h/o c/w exclude rule longer now"
-    " cardio however question include includes including suggesting representing reflecting"
+    " cardio however question including suggesting representing reflecting"
 )
 #: Nor does it start with one of these.
 CONTINUING = VERBS | _LINKS | _words(

@@ -19,7 +19,8 @@ _Said = tuple[tuple[str, Status], ...]  # findings, each with a status
 _STRENGTH = (Status.ABSENT, Status.UNCERTAIN, Status.PRESENT)
 _UNANSWERED = r"(?:n/a|na|unknown|see (?:above|below)|(?:not|cannot be) (?:assessed|evaluated|applicable))\b"
 _DENYING_ANSWER = r"(?:none|nil|negative|neg|absent|normal|unremarkable|clear|false)\b(?! (?:for|posi))|[n0]$"
-_PARTIAL_DENIAL = frozenset({"other", "additional", "new", "further", "left", "right"})
+_SIDES = frozenset({"left", "right"})
+_PARTIAL_DENIAL = _SIDES | {"other", "additional", "new", "further"}
 _LONGEST_ELLIPSIS = 5  # words, in a sentence such as "Mildly enlarged." that leaves its organ to the heading
 
 
@@ -66,9 +67,12 @@ def _labels(text: str, schema: Schema) -> dict[str, Status]:
     said: list[tuple[str, Status]] = []
     corrections: list[tuple[str, Status]] = []
     organ: tuple[str, ...] = ()
+    heading: tuple[str, ...] = ()
     in_addendum = False
     for label, value in split_fields(text):
         in_addendum = in_addendum or label == (ADDENDUM,)
+        label = heading if len(label) == 1 and label[0] in _SIDES else label  # "Effusion: Right: none"
+        heading = label or heading
         if label and _read(label, schema).named:
             organ, reading = (), _read_answer(Field(label, value), schema)
         else:
@@ -140,20 +144,26 @@ def _read_answer(field: Field, schema: Schema) -> _Reading:
     reading, answer = _read(field.value, schema), " ".join(field.value)
     if not answer or re.match(_UNANSWERED, answer) or any(name in asked for name, _ in reading.named):
         return reading
-    status: Status | None
-    if re.match(_DENYING_ANSWER, answer):
-        status = Status.ABSENT
-    else:
-        # The value's first clause is read as if the finding stood both before it and after it.
-        clause = field.value[: field.value.index(",")] if "," in field.value else field.value
-        if _read(clause, schema).named:
-            return _Reading(_read(field.label, schema).named + reading.named, reading.normal)
-        status = Scopes(("it", *clause)).status(0)
-        if status is Status.PRESENT:
-            scopes = Scopes((*clause, "it"))
-            opens_with_cue = scopes.status(scopes.offsets[1]) is not Status.PRESENT
-            status = scopes.status(scopes.offsets[-2]) if opens_with_cue else status
-    return _Reading(tuple((name, status) for name in asked if status) + reading.named, reading.normal)
+    # "None on the right, small on the left" answers twice.
+    first, *rest = (tuple(clause.split()) for clause in answer.split(" , "))
+    answers = [first, *(clause for clause in rest if not _SIDES.isdisjoint(clause))]
+    statuses = {_answered(clause, schema) for clause in answers}
+    said = tuple((name, status) for name in asked for status in statuses if status)
+    return _Reading(said + reading.named, reading.normal)
+
+
+def _answered(clause: tuple[str, ...], schema: Schema) -> Status | None:
+    """The status of a finding that a field names, and that `clause` leaves unsaid."""
+    if re.match(_DENYING_ANSWER, " ".join(word for word in clause if word not in _SIDES)):
+        return Status.ABSENT
+    if _read(clause, schema).named:
+        return Status.PRESENT  # In "Cardiomegaly: no edema" the cue is another finding's.
+    # It may stand before the clause, as in "not seen", or after it, as in "no definite".
+    if (status := Scopes(("it", *clause)).status(0)) is not Status.PRESENT:
+        return status
+    scopes = Scopes((*clause, "it"))
+    opens_with_cue = scopes.status(scopes.offsets[1]) is not Status.PRESENT
+    return scopes.status(scopes.offsets[-2]) if opens_with_cue else Status.PRESENT
 
 
 class _Patterns(NamedTuple):

@@ -40,7 +40,9 @@ _PLACE = (
     r"(?:left|right|lobes?|bases?|apex|apices|lungs?|spine|chest|svc|stomach|carina)$"
 )
 _OPENERS = frozenset({"no", "there", "the", "a", "an", "possible", "probable", "stable", "persistent"})
-_OPEN_PHRASE = frozenset({"no", "without", "w/o", "or", "nor", "and", "of", "for", "a", "an", "any"})
+_OPEN_PHRASE = frozenset(
+    {"no", "without", "w/o", "or", "nor", "and", "versus", "vs", "of", "for", "a", "an", "any"}
+)
 _TAIL = 160  # characters either side of a line end that decide it
 _WRAP_WIDTH = 50  # few programs wrap a line sooner
 
@@ -144,7 +146,8 @@ def _runs_on(line: str, following: str, stopped: bool, wrapped_at: int) -> bool:
     is_adjective = (
         first.endswith("ed") and len(after) > 1 and is_attributive(after[1])
     )  # "Visualized ribs ..."
-    if last in DANGLING or last.endswith("-") or (first in CONTINUING and not is_adjective):
+    is_subject = first in ("removal", "placement", "changes") and after[1:2] == ["of"]
+    if last in DANGLING or last.endswith("-") or (first in CONTINUING and not (is_adjective or is_subject)):
         return True
     if re.match(rf"(?:{ANSWER}|resolved|removed)(?:\.|$)", following) and not (first == "no" and stopped):
         return True

@@ -37,17 +37,20 @@ _END = r"(?= (?:on|in|at|since|from|today|now|bilaterally)\b|$)"
 # At one place, the first kind that matches wins. `neutral` words look like a cue and are none.
 _CUES = {
     "unchanged": r"(?:no|without|w/o|not) (?:\w+ ){0,3}?(?:changed?|changes(?= in)|increase|decrease|progression"
-    r"|worsening(?= of| in)|improvement|difference|resolution)(?! or)(?= (?:in|of|to|from|since|compared)\b)?",
+    r"|worsening(?= of| in)|improvement|difference|resolution)(?! or)"
+    r"|^(?:significant |interval )*(?:change|increase) in",
     "neutral": r"(?:partial|incomplete|near|nearly|almost|some|slight|further|mild)(?:[ -](?:complete|total))?"
     r"(?: interval)? (?:resolution|clearing|clearance)"
     r"|(?:partially|partly|incompletely|nearly|almost|largely|mostly|not|be|until)"
     rf"(?: (?:yet|been|completely|fully|entirely|totally))* {_GONE}"
     rf"|not (?:\w+ )?{_SEEN} (?:previously|before|(?:on|in) (?:the )?(?:prior|previous|earlier|lateral|frontal))"
     r"|not previously|not (?:\w+ly )?(?:improved|increased|decreased|worsened|moved)|no (?:larger|smaller|worse|better)"
-    r"|(?:without|w/o) (?:\w+ )?(?:contrast|comparisons?)|not only",
-    "doubt": r"(?:cannot|can t|not|difficult to|unable to|hard to)(?: \w+){0,2}? (?:exclude|rule[ -]out)",
+    r"|(?:without|w/o) (?:\w+ )?(?:contrast|comparisons?)|not only"
+    r"|not (?:\w+ )?(?:evaluated|assessed|included|imaged|obtained|available)",
+    "doubt": r"(?:cannot|can t|not|difficult to|unable to|hard to)(?: \w+){0,2}? (?:exclude|rule[ -]out)"
+    rf"(?!{_END})",
     "doubted": r"(?:cannot|can t|not)(?: \w+){0,3}? (?:excluded|ruled[ -]out)"
-    rf"|(?:difficult|hard) to (?:exclude|rule out)$|not (?:well|as well)[ -]{_SEEN}"
+    rf"|(?:difficult|hard) to (?:exclude|rule out)|not (?:favou?red|likely|suspected)$|not (?:well|as well)[ -]{_SEEN}"
     r"|(?:is|are) (?:also |\w+ly |less |more |most )?(?:possible|suspected|questioned|suggested|favou?red"
     rf"|likely|probable|considered|a (?:possibility|consideration|concern)){_END}"
     rf"|(?:may|might|could) (?:also )?be {_SEEN}"
@@ -55,10 +58,11 @@ _CUES = {
     r"|(?:is|are) (?:\w+ )?unlikely|(?:should|must) be considered|in the differential$",
     "denied": rf"(?:not|no longer) (?:\w+ly |be )?(?:{_SEEN}|in place|in situ)"
     rf"|(?:has|have|is|are|was|were|been) (?:(?:now|since|completely|fully|entirely|also) )*(?:{_GONE}|absent)"
-    rf"|(?:{_GONE}|absent|excluded|ruled[ -]out|negative|neg|removal|resolution){_END}|(?:no|nil|-ve)$"
+    rf"|(?:{_GONE}|absent|excluded|ruled[ -]out|negative|neg|removal|resolution){_END}|(?:no|nil|free)$"
     r"|none(?! of)",
     "ended": r"(?:resolution|removal|clearing|clearance|disappearance) of|resolved|removed",
-    "aside": r"(?:history|hx) of|h/o|if(?! any)|(?:evaluat\w+|assess\w*|eval|screening|sensitiv\w+|monitor\w*) for",
+    "aside": r"(?:history|hx) of|h/o|if(?! any)|(?:evaluat\w+|assess\w*|eval|screening|sensitiv\w+|monitor\w*) for"
+    r"|(?:^|(?:prior|previous|earlier) (?:\w+ ){1,3})(?:showed|revealed)",
     "advice": r"recommend\w*|advis\w+|to (?:exclude|rule[ -]out|r/o|assess|evaluate|ensure|document)"
     r"|(?:suggest|consider)(?: \w+){0,2}? (?:ct|follow\S*|repeat|dedicated)",
     "without": r"without|w/o|(?:free|clear) of|absence of|rather than",
@@ -78,7 +82,7 @@ _STATUS = {
 }
 # What an item says when it is a statement of its own. One denies no "mild, stable" finding in passing.
 _AFFIRMING = (
-    r"\b(?:mild(?:ly)?|moderate(?:ly)?|minimal|slight(?:ly)?|stable|unchanged|persist\w+|improv\w+|again|still"
+    r"\b(?:mild(?:ly)?|moderate(?:ly)?(?! or)|minimal|slight(?:ly)?|stable|unchanged|persist\w+|improv\w+|again|still"
     r"|bibasilar|bibasal|in place|in situ|position(?:ed)?|tip|ends|possibl[ey]|probabl[ey]|likely|questionable"
     r"|suspected|normal|unremarkable|clear|intact|(?:enlarged|widened|increased|decreased|larger|smaller)$)\b"
 )
@@ -99,6 +103,7 @@ class _Item:
     text: str
     cues: list[re.Match[str]]
     has_verb: bool
+    after_comma: bool
     or_ahead: bool = False  # whether it is in a list that "or" will close
     marks: list[tuple[int, Status | None]] = field(default_factory=list)  # each holds from its offset on
 
@@ -113,6 +118,7 @@ class Scopes:
         for item, following in reversed(list(pairwise(self._items))):
             goes_on = following.separator == "comma" and following.or_ahead and not following.cues
             item.or_ahead = following.separator == "either" or goes_on
+        self._compares = any(cue.lastgroup == "unchanged" for item in self._items for cue in item.cues)
         _reach_forwards(self._items)
         _reach_backwards(self._items)
 
@@ -126,6 +132,8 @@ class Scopes:
         """Whether an "or" offers something else for the word at `offset`, and not just another site for it."""
         index = self._index(offset)
         item, following = self._items[index], self._items[index + 1 : index + 2]
+        if self._compares:
+            return False  # "No change in the effusion or edema" has both.
         if item.separator == "either":
             return self._items[index - 1].text[-40:].rpartition(" ")[2] not in ANATOMY | MODIFIERS
         is_last = item.text.find(" ", offset - item.start) < 0
@@ -140,9 +148,9 @@ def _items(sentence: str, literal: Container[int]) -> Iterator[_Item]:
         text = sentence[start:end].rstrip()
         has_verb = not VERBS.isdisjoint(text.split())
         cues = [cue for cue in re.finditer(_CUE, text) if start + cue.start() not in literal]
-        return _Item(separator, start, text, cues, has_verb)
+        return _Item(separator, start, text, cues, has_verb, after_comma)
 
-    separator, start = "stop", 0
+    separator, start, after_comma = "stop", 0, False
     for found in re.finditer(_SEPARATOR, sentence):
         before = sentence[max(start, found.start() - 60) : found.start()].split()
         if found.lastgroup in _LISTS and _awaits_noun(before):
@@ -150,7 +158,7 @@ def _items(sentence: str, literal: Container[int]) -> Iterator[_Item]:
         if found[0] == "there" and before[-1:] in (["if"], ["ensure"], ["that"]):
             continue
         yield item(found.start())
-        separator, start = str(found.lastgroup), found.end() + 1
+        separator, start, after_comma = str(found.lastgroup), found.end() + 1, found[0][0] == ","
     yield item(len(sentence))
 
 
@@ -175,6 +183,8 @@ def _reach_forwards(items: list[_Item]) -> None:
             has_verb or not VERBS.isdisjoint(governed.split()) or bool(re.search(f"{_SEEN}$", governed))
         )
         if cue and not _carries(cue, item, is_closed, has_verb, after_verb):
+            cue = ""
+        if cue == "not" and item.separator == "cause" and not previous.text.endswith("not"):
             cue = ""
         item.marks.append((0, _STATUS[cue]))
         for found in item.cues:
@@ -211,13 +221,13 @@ def _carries(cue: str, item: _Item, is_closed: bool, has_verb: bool, after_verb:
     if re.search(_OWN_VERB, text):
         return False
     if _STATUS[cue] is Status.UNCERTAIN:
-        is_pair = separator == "both" and not re.match(r"(?:an?|the) ", text)
+        is_pair = separator == "both" and not item.after_comma and not re.match(r"(?:an?|the) ", text)
         return item.or_ahead or is_pair or not re.search(f"{_AFFIRMING}|{_PARTICULAR}", text)
     if re.search(_AFFIRMING, text):
         return False
     if cue == "ended":
         return not (item.has_verb or re.search(_NEWS, text) or (separator == "comma" and "small" in text))
-    if item.or_ahead:
+    if item.or_ahead or " or " in text:
         return True
     if re.search(f"{_PARTICULAR}|{_NEWS}", text):
         return False
@@ -240,7 +250,11 @@ def _reach_backwards(items: list[_Item]) -> None:
         )
         if is_bare and index and (item.separator != "stop" or found.lastgroup == "denied"):
             if found.end() == len(item.text) or found.lastgroup != "doubted" or item.separator == "relative":
-                _overrule(items[index - 1], status, len(items[index - 1].text))
+                # And in "the effusion, seen yesterday, has resolved" the one before that.
+                aside = items[index - 1]
+                is_aside = aside.separator == "relative" or re.match(rf"(?:\w+ly )?{_SEEN}", aside.text)
+                for subject in items[max(index - (2 if is_aside else 1), 0) : index]:
+                    _overrule(subject, status, len(subject.text))
             continue
         is_singular = re.search(r"\b(?:is|has|was)\b", item.text)
         in_list = item.separator == "either" or (item.separator == "both" and not is_singular)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import dropwhile
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 from kgrrg_sdk.text.grammar import ANATOMY, CONTINUING, DANGLING, MODIFIERS, OBSERVATIONS
@@ -20,6 +20,7 @@ _NAMES = {
     r"|(?:prior|previous) (?:report|findings|impression)",
     "impression": r"findings? ?(?:and|&|/) ?(?:impressions?|conclusions?)"
     r"|(?:final |overall )?(?:impressions?(?:\(s\))?|conclusions?|opinion|summary|assessment|imp|comments?)",
+    "diagnosis": r"diagnosis|dx",
     "title": r"(?:final|preliminary|radiology) report",
     "findings": r"findings?(?:\(s\))?|observations?|description|report|results?|interpretation",
     ADDENDUM: r"addend(?:um|a)(?: #?\d{1,2}\b(?![/.-]))?|correction|amendment",
@@ -43,7 +44,8 @@ _EXAM = (
 )
 # What a referrer writes, and what only a reader of the image does.
 _REQUEST = (
-    r"\b(?:years?[ -]old|yo|y/o|\d+ ?y?[mf]|male|female|man|woman|patient|pt|history|hx|h/o|known|presents?(?= with)"
+    r"\b(?:years?[ -]old|yo|y/o|\d+ ?y?[mf]|male|female|man|woman|(?:patient|pt) with|clinical concern"
+    r"|patient|pt|history|hx|h/o|known|presents?(?= with)"
     r"|evaluat\w+|eval|assess\w*|rule out|r/o|query|concern|check|please|cough\w*|fevers?|pain|dyspno?ea|sob|breath"
     r"|hypoxi\w+|trauma|fall|smoker|pre-?op\w*|if)\b|\?"
 )
@@ -104,6 +106,8 @@ def cut_sections(report: str) -> Sections:
     for number, (kind, text) in enumerate(parts):
         sentences = list(_sentences(re.sub(_SIGNATURE, "", text)))
         following = parts[number + 1].kind if number + 1 < len(parts) else ""
+        if kind == "diagnosis":  # the referrer's before the findings, and the reader's after them
+            kind = "impression" if any(kept.values()) else "history"
         if kind in kept:
             section = kind
         elif number < first:
@@ -181,8 +185,10 @@ def _resumption(kind: str, sentences: list[_Sentence], is_block: bool, following
     if kind == "title":
         start = 0
     elif kind == "detail":
-        was_blank = is_block and not OBSERVATIONS.isdisjoint(sentences[0].words)
-        start = 0 if was_blank and not re.search(r"(?i)\d|\b(?:ct|prior|views?)\b", sentences[0].text) else 1
+        words = sentences[0].words
+        was_blank = is_block and not re.search(r"(?i)\d|\b(?:ct|prior|views?)\b", sentences[0].text)
+        compares = any(a in OBSERVATIONS and b in ("is", "are", "has", "have") for a, b in pairwise(words))
+        start = 0 if compares or (was_blank and not OBSERVATIONS.isdisjoint(words)) else 1
     else:
         ends = [len(sentences), 1 + _first_description(sentences[1:])]
         if is_block and sentences[0].has_heading:
