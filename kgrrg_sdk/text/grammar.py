@@ -19,7 +19,8 @@ MODIFIERS = _spellings(Role.ANATOMY_MODIFIER, Role.OBSERVATION_MODIFIER) | _word
 VERBS = _words(
     "is are was were be been has have had does do did may might can cannot could should would will appear appears"
     " remain remains seem seems look looks show shows demonstrate demonstrates represent represents reflect"
-    " reflects include includes reveal reveals suggest suggests persist persists measure measures project projects terminate terminates"
+    " reflects include includes reveal reveals suggest suggests persist persists measure"
+    " measures project projects terminate terminates"
 )
 _LINKS = _words(
     "and or and/or nor but of in on at to for from with without w/o within into over under above below along than"
