@@ -305,7 +305,7 @@ def train(
     keep_work: Annotated[
         bool, Option("--keep-work", help="Keep OUTPUT.work, for later runs to reuse.")
     ] = False,
-    backbone: Annotated[str | None, _part("A timm ResNet: a hub name or a folder.")] = None,
+    backbone: Annotated[str | None, _part("A timm image encoder: a hub name or a folder.")] = None,
     encoder: Annotated[str | None, _part("A BERT knowledge encoder: a hub name or a folder.")] = None,
     retriever: Annotated[
         str | None, _part("A torchxrayvision DenseNet's name or folder, or `built-in`.")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import timm
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -77,7 +78,9 @@ def main() -> None:
     tokens = torch.zeros(
         1, int(np.median([len(r.text.split()) + len(r.sentences) + 1 for r in reports])), dtype=torch.long
     )
-    stem = products_in(lambda: model.vision.stem(pixels.transpose(0, 1)))
+    backbone, in_float = checkpoint.record.config.vision.backbone, range(model.vision.stem_stages)
+    stem_alone = timm.create_model(backbone, features_only=True, in_chans=1, out_indices=in_float)
+    stem = products_in(lambda: stem_alone(pixels.transpose(0, 1)))
     keys = products_in(
         lambda: [layer.memory_attention.keys_and_values(fused) for layer in model.decoder.stack]
     )

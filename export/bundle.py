@@ -90,8 +90,8 @@ def export_bundle(
             run_self_check(backend, bundle)
         except DeviceError as error:
             raise ParityError(str(error)) from None
-        guesses = learn_speculation(bundle, backend, samples[0]["fusion"].inputs["visual_tokens"].numpy())
-        np.savez_compressed(folder / SPECULATION_FILE, allow_pickle=False, **guesses.to_arrays())
+        speculation = learn_speculation(bundle, backend, samples[0]["fusion"].inputs["visual_tokens"].numpy())
+        np.savez_compressed(folder / SPECULATION_FILE, allow_pickle=False, **speculation.to_arrays())
         if engines != "none":
             _build_engines(bundle, required=engines == "required")
         BUNDLE.seal(folder, manifest)
@@ -113,7 +113,7 @@ def _save_graph(
             onnx.save(half := to_half(graph), path)
             signature = signature_of(half)
         elif name == "vision":
-            quantise_vision(path, checkpoint, samples[0])
+            quantise_vision(path, checkpoint.model.vision, checkpoint.record.activation_ranges, samples)
         else:
             quantise_products(path)
         error = check_parity(name, onnx.load(path), samples, precision)

@@ -14,10 +14,16 @@ from kgrrg_sdk.bundle import Precision
 TOLERANCES = {"fp32": 1e-4, "fp16": 0.03, "int8": 0.2}
 
 
-def check_parity(name: str, graph: onnx.ModelProto, samples: list[Sample], precision: Precision) -> float:
+def check_parity(
+    name: str,
+    graph: onnx.ModelProto,
+    samples: list[Sample],
+    precision: Precision,
+    tolerance: float | None = None,
+) -> float:
     """The worst relative error of `graph` on `samples`. Raises `ParityError` past the tolerance."""
     session = cpu_session((with_rounding(graph) if precision == "fp16" else graph).SerializeToString())
-    wanted, tolerance = signature_of(graph).inputs, TOLERANCES[precision]
+    wanted, tolerance = signature_of(graph).inputs, tolerance or TOLERANCES[precision]
     worst = 0.0
     for inputs, expected in samples:
         feed = {key: inputs[key].numpy().astype(tensor.dtype) for key, tensor in wanted.items()}

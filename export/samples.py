@@ -11,7 +11,6 @@ from kgrrg_sdk.arrays import MASKED, Pixels
 from kgrrg_sdk.backends.interface import VISION_OUTPUTS
 from kgrrg_sdk.backends.self_check import SelfCheck
 from kgrrg_sdk.bundle import RETRIEVER_GRAPH
-from kgrrg_sdk.findings.schema import LABELS
 from kgrrg_sdk.imaging.preprocess import prepare
 
 
@@ -40,7 +39,7 @@ def make_samples(checkpoint: Checkpoint, batch: int, views: int, rows: int) -> d
         "visual_tokens": seen.tokens.contiguous(),
         "entity_vectors": torch.from_numpy(vectors[random.integers(len(vectors), size=(batch, entities))]),
         "entity_bias": bias,
-        "findings": torch.from_numpy(random.random((batch, len(LABELS))) < 0.2).long(),
+        "findings": torch.from_numpy(random.random((batch, checkpoint.record.sizes.labels)) < 0.2).long(),
     }
     memory = model.fusion(*fusion_inputs.values())
     projected = {

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -11,18 +12,46 @@ from torch import Tensor, nn
 from kgrrg.trainer.config import Config
 from kgrrg.trainer.errors import CheckpointError
 from kgrrg.trainer.model.network import ReportModel, Sizes
+from kgrrg.trainer.model.vision import Ranges
 from kgrrg_sdk.bundle import DEFAULT_MODEL, KNOWLEDGE_FILE
 from kgrrg_sdk.bundle.migration import upgrade_description
 from kgrrg_sdk.bundle.storage import FolderFormat
 from kgrrg_sdk.description import ModelDescription
 from kgrrg_sdk.knowledge.base import KnowledgeBase
 
+# Format 1 held only ResNets, cut into three parts of our own.
+_FORMAT_1_LAYERS = {
+    "stem.0": "conv1",
+    "stem.1": "bn1",
+    "stem.2": "act1",
+    "stem.3": "maxpool",
+    "stem.4": "layer1",
+    "middle.0": "layer2",
+    "middle.1": "layer3",
+    "top": "layer4",
+}
+
+
+def _upgrade_record(record: dict[str, Any], version: int) -> None:
+    upgrade_description(record["description"], version)
+    if version < 2:
+        record["activation_ranges"] = _with_timm_names(record["activation_ranges"], "")
+
+
+def _with_timm_names(by_layer: dict[str, Any], encoder: str) -> dict[str, Any]:
+    """Rename the layers of format 1's image encoder, whose keys start with `encoder`."""
+
+    def renamed(key: str) -> str:
+        for old, new in _FORMAT_1_LAYERS.items():
+            if f"{key}.".startswith(f"{encoder}{old}."):
+                return key.replace(old, f"backbone.{new}", 1)
+        return key
+
+    return {renamed(key): value for key, value in by_layer.items()}
+
+
 CHECKPOINT = FolderFormat(
-    "checkpoint",
-    "checkpoint.json",
-    version=2,
-    error=CheckpointError,
-    upgrade=lambda content, version: upgrade_description(content["description"], version),
+    "checkpoint", "checkpoint.json", version=2, error=CheckpointError, upgrade=_upgrade_record
 )
 DEFAULT_CHECKPOINT = DEFAULT_MODEL / "checkpoint"
 
@@ -37,7 +66,7 @@ class Record:
     sizes: Sizes
     description: ModelDescription
     # Of the vision encoder's layers on training images, so that int8 export needs no pixels.
-    activation_ranges: dict[str, tuple[float, float]]
+    activation_ranges: Ranges
 
 
 @dataclass(frozen=True)
@@ -64,7 +93,8 @@ def load_checkpoint(folder: Path = DEFAULT_CHECKPOINT) -> Checkpoint:
     stored = CHECKPOINT.open(folder)
     record = stored.content(Record)
     model = ReportModel(record.config, record.sizes)
-    model.load_state_dict(safetensors.torch.load(stored.read(_WEIGHTS_FILE)))
+    weights = safetensors.torch.load(stored.read(_WEIGHTS_FILE))
+    model.load_state_dict(_with_timm_names(weights, "vision.") if stored.version < 2 else weights)
     knowledge = KnowledgeBase.from_arrays(stored.arrays(KNOWLEDGE_FILE))
     return Checkpoint(record, model.eval().requires_grad_(False), knowledge, stored.hash)
 
@@ -76,4 +106,4 @@ def round_as_stored(module: nn.Module) -> None:
 
 def _as_stored(tensor: Tensor) -> Tensor:
     # Halving the matrices halves the file. Biases and statistics are few, and need their range.
-    return tensor.to(torch.float16) if tensor.ndim > 1 else tensor
+    return tensor.to(torch.float16) if tensor.ndim > 1 and tensor.is_floating_point() else tensor

@@ -11,7 +11,7 @@ Optimiser = Literal["adamw", "adam"]
 
 @dataclass(frozen=True)
 class VisionConfig:
-    """The image encoder: any ResNet that timm names."""
+    """The image encoder: any network that timm names."""
 
     backbone: str = "resnet18.a1_in1k"
     image_size: int = 192

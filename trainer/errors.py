@@ -13,3 +13,8 @@ class CheckpointError(KgrrgError):
 
 class PretrainedModelError(KgrrgError):
     """A pretrained model cannot be loaded. No other model is used in its place."""
+
+
+def first_line(error: Exception) -> str:
+    """What a library's error says, short enough to quote."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

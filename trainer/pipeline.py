@@ -20,23 +20,25 @@ from kgrrg.trainer.data.study import DataSet
 from kgrrg.trainer.engine.hardware import accelerator
 from kgrrg.trainer.engine.workspace import Slot, Tensors, Workspace, seed_stage
 from kgrrg.trainer.model.network import ReportModel, Sizes
-from kgrrg.trainer.model.vision import STAGES, VisionEncoder
+from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.classifier import Classifier, learn_findings
 from kgrrg.trainer.stages.decoder import DecoderTrainer
 from kgrrg.trainer.stages.decoder_inputs import DecoderInputs, prepare_decoder_inputs
 from kgrrg.trainer.stages.examples import Neighbours, make_examples
 from kgrrg.trainer.stages.gate import fit_prototypes, train_inspector
+from kgrrg.trainer.stages.labels import untaught, without_one_sided_labels
 from kgrrg.trainer.stages.selection import bleu_4
-from kgrrg.trainer.stages.texts import choose_texts
+from kgrrg.trainer.stages.texts import TextChooser, Texts, with_room_for_findings
 from kgrrg.trainer.start import LEAST_ALONE, Start
 from kgrrg_sdk.description import ModelDescription, Retrieval
+from kgrrg_sdk.findings.schema import NO_FINDING
 from kgrrg_sdk.imaging.preprocess import METHOD
 
 logger = logging.getLogger(__name__)
 
 
 def train(
-    data: DataSet,
+    data: DataSet | Sequence[DataSet],
     output: Path,
     config: Config,
     name: str | None = None,
@@ -44,13 +46,14 @@ def train(
     start_from: Path | None = None,
     graph: Path | None = None,
 ) -> None:
-    """Train a model and save it in `output`. The test split is never read.
+    """Train a model on one data set or several, and save it in `output`. The test split is never read.
 
     Progress is kept in the folder `output` + ".work", and the same call resumes from it. Curves go to `output`
     + ".curves". `start_from` is a checkpoint to fine-tune, with a `config` from `kgrrg.trainer.start.settings_of`.
     `graph` is a table of triplets to use in place of the mined ones.
     """
     CHECKPOINT.check_writable(output)
+    data = data if isinstance(data, DataSet) else DataSet.joined(data)
     processes, start = accelerator().num_processes, None
     config = replace(config, batches_a_step=processes * math.ceil(config.batches_a_step / processes))
     if start_from:
@@ -58,6 +61,11 @@ def train(
         data, config = start.inherited(data), start.fitted(config, data)
         gate = "keeping its gate" if start.keeps_gate else "with a new gate"
         logger.info("starting from %s, %s", start.checkpoint.record.description.name, gate)
+    data, config = without_one_sided_labels(data), with_room_for_findings(config, data)
+    if unknown := [name for name in untaught(data) if name != NO_FINDING]:
+        logger.warning(
+            "these findings are not learnt here, for want of labels both ways: %s", ", ".join(unknown)
+        )
     if config.knowledge.radgraph and not graph:
         data = data.under(RADGRAPH_LICENCE)
     logger.info("the licence of the weights will be: %s", data.licence)
@@ -71,11 +79,9 @@ def train(
 
 def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None = None) -> float | None:
     """Train the decoder and the gate, save the checkpoint, and return the validation loss a token."""
-    data, classifier, start = inputs.data, inputs.classifier, inputs.start
-    indexed = data.with_frontals("train", "extra")
-    knew = start.checkpoint.record.description.vocabulary if start else ()
-    vocabulary, *texts = choose_texts(indexed, data.with_frontals("val"), classifier, config, knew)
-    training, validation = (make_examples(part, vocabulary) for part in texts)
+    data, classifier, indexed = inputs.data, inputs.classifier, inputs.indexed
+    vocabulary, *texts = _choose_texts(inputs, config)
+    training, validation = (make_examples(split, vocabulary, data.schema) for split in texts)
     model, sizes = _new_model(inputs, config, len(vocabulary.tokens))
 
     end_to_end = config.decoder_training.end_to_end
@@ -119,7 +125,7 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
             settings.most_entities,
             settings.share_bias,
             settings.encoder,
-            inputs.parts.text_encoder.revision,
+            inputs.pretrained.text_encoder.revision,
             settings.retriever,
             settings.entities,
         ),
@@ -138,8 +144,20 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
     return loss
 
 
+def _choose_texts(inputs: DecoderInputs, config: Config) -> Texts:
+    data, parent = inputs.data, inputs.start and inputs.start.checkpoint.record.description
+    knew = parent.vocabulary if parent else ()
+    chooser = TextChooser(
+        inputs.indexed, data.with_frontals("val"), data.schema, inputs.classifier, config, knew
+    )
+    if not inputs.from_labels:
+        return chooser.from_reports()
+    assessed = {label.name for label in parent.findings.labels if label.assessed} if parent else set()
+    return chooser.from_labels((set(data.schema.names) - set(untaught(data)) | assessed) - {NO_FINDING})
+
+
 def _new_model(inputs: DecoderInputs, config: Config, vocabulary: int) -> tuple[ReportModel, Sizes]:
-    embedded, retriever = inputs.embedded, inputs.parts.retriever
+    embedded, retriever = inputs.embedded, inputs.pretrained.retriever
     seed_stage(config.seed, "decoder")
     sizes = Sizes(
         vocabulary,
@@ -147,13 +165,12 @@ def _new_model(inputs: DecoderInputs, config: Config, vocabulary: int) -> tuple[
         embedded["vectors"].shape[1],
         0,
         retriever.outputs if retriever else 0,
+        len(inputs.data.schema),
     )
     model = ReportModel(config, sizes)
-    model.vision = copy.deepcopy(
-        inputs.classifier.vision if inputs.classifier else inputs.parts.vision
-    ).requires_grad_(True)
-    for stage in ("head", *inputs.kept_stages):
-        model.vision.get_submodule(stage).requires_grad_(False)
+    vision = inputs.classifier.vision if inputs.classifier else inputs.pretrained.vision
+    model.vision = copy.deepcopy(vision).freeze(inputs.kept_stages)
+    model.vision.head.requires_grad_(False)
     model.retriever = retriever
     model.fusion.general.entities, model.fusion.general.relations = (
         embedded["entities"],
@@ -166,21 +183,22 @@ def _new_model(inputs: DecoderInputs, config: Config, vocabulary: int) -> tuple[
 
 
 def _encode(vision: VisionEncoder, inputs: DecoderInputs, paths: Sequence[Path]) -> Tensor:
-    for stage in inputs.kept_stages:
-        vision.get_submodule(stage).eval()
-    pixels = inputs.trainer.images.take(paths).to(accelerator().device)
-    return vision(augment(pixels, pixels.shape[-1]) if vision.training else pixels).tokens[:, 0]
+    pixels = inputs.trainer.images.take(paths)
+    return vision((augment(pixels) if vision.training else pixels).to(accelerator().device)).tokens[:, 0]
 
 
 def _refit_findings(inputs: DecoderInputs, vision: VisionEncoder, trained: Slot) -> Classifier:
     """The decoder has moved the encoder, and now depends on it. So only the finding head learns."""
     trainer = inputs.trainer
-    config, new_head = (
-        replace(trainer.config, cross_validation=CrossValidation()),
-        trainer.new_head and not inputs.classifier,
+    trainer = replace(
+        trainer,
+        config=replace(trainer.config, cross_validation=CrossValidation()),
+        first=vision,
+        origin=trained,
+        frozen=vision.stages,
+        trained_labels=len(trainer.schema) if inputs.classifier else trainer.trained_labels,
     )
-    trainer = replace(trainer, config=config, first=vision, origin=trained, frozen=STAGES, new_head=new_head)
-    return learn_findings(trainer, inputs.data, "findings", inputs.kept_stages)
+    return learn_findings(trainer, inputs.data, "findings", inputs.kept_stages, inputs.teacher)
 
 
 def _fit_gate(model: ReportModel, inputs: DecoderInputs, classifier: Classifier) -> float:

@@ -44,10 +44,10 @@ def load_pretrained(data: DataSet, config: Config, start: Start | None, graph: P
         given = start.checkpoint
         fresh = np.asarray(text_encoder.embed(probe_sentences(given.knowledge)))
         check_same_encoder(fresh, given.knowledge, knowledge.encoder, given.record.description.retrieval)
-        vision, retriever = given.model.vision, given.model.retriever
+        vision, retriever = start.vision(data.schema), given.model.retriever
     else:
         seed_stage(config.seed, "backbone")
-        vision = VisionEncoder(config.vision, training.pretrained, training.weights)
+        vision = VisionEncoder(config.vision, len(data.schema), training.pretrained, training.weights)
         if retriever := load_retriever(knowledge.retriever) if knowledge.retriever else None:
             round_as_stored(retriever)
     return Pretrained(vision, text_encoder, retriever, load_extractor(knowledge.entities), radgraph, edited)

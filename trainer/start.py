@@ -1,5 +1,6 @@
 """What a run takes from a trained model."""
 
+import copy
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,8 +9,14 @@ import torch
 
 from kgrrg.trainer.checkpoint import CHECKPOINT, DEFAULT_CHECKPOINT, Checkpoint, Record
 from kgrrg.trainer.config import PRESETS, Config
+from kgrrg.trainer.data.joining import merged_schema
+from kgrrg.trainer.data.site_findings import plain_definition
 from kgrrg.trainer.data.study import DataSet
 from kgrrg.trainer.model.network import ReportModel
+from kgrrg.trainer.model.vision import VisionEncoder
+from kgrrg.trainer.stages.labels import untaught
+from kgrrg.trainer.targets.wording import unworded
+from kgrrg_sdk.findings.schema import NO_FINDING, Schema
 
 logger = logging.getLogger(__name__)
 
@@ -45,10 +52,35 @@ def default_start(data: DataSet, config: Config) -> Path | None:
 
 @dataclass(frozen=True)
 class Start:
-    """With `keeps_gate`, the gate is taken as it is, and so the encoder's stages that it reads stay frozen."""
+    """The parent model of a fine-tuning run. With `keeps_gate`, its gate is taken as it is."""
 
     checkpoint: Checkpoint
     keeps_gate: bool
+
+    @property
+    def schema(self) -> Schema:
+        """The parent's findings. They keep their places, and a site's new ones follow."""
+        return self.checkpoint.record.description.findings.schema
+
+    def kept_stages(self, data: DataSet) -> int:
+        """How many of the image encoder's stages must not change: with the gate, those that it reads.
+
+        So small a set cannot hold a finding in place without labels for it either, and then all are kept.
+        """
+        vision = self.checkpoint.model.vision
+        if not self.keeps_gate:
+            return 0
+        return (
+            vision.stages
+            if set(untaught(data)) & set(self.schema.names) - {NO_FINDING}
+            else vision.gate_stages
+        )
+
+    def vision(self, schema: Schema) -> VisionEncoder:
+        """The parent's image encoder, with an output for each label of `schema`."""
+        vision = copy.deepcopy(self.checkpoint.model.vision)
+        vision.add_labels(len(schema) - len(self.schema))
+        return vision
 
     def fitted(self, config: Config, data: DataSet) -> Config:
         """`config` for fine-tuning. A small set is cross-validated, so that all of it places the thresholds."""
@@ -63,14 +95,20 @@ class Start:
         return replace(config, vision_training=training, cross_validation=folds)
 
     def inherited(self, data: DataSet) -> DataSet:
-        """`data`, with the terms of the data behind the first model as well."""
+        """`data`, with the parent's findings and the terms of its data as well."""
         given = self.checkpoint.record.description
         origin = f"{given.name} ({given.training_data}), fine-tuned on {data.description}"
+        # Where the site defines a finding anew, the parent's definition gives way.
+        defined = {f.name for f in data.schema if unworded(f) != plain_definition(f.name)}
+        parents = self.schema.extended(
+            plain_definition(name) for name in self.schema.names if name in defined
+        )
+        data = data.in_terms_of(merged_schema([parents, data.schema]))
         return replace(data, description=origin).under(given.licence)
 
     @torch.no_grad()
     def fill_text_weights(self, model: ReportModel) -> None:
-        """Fusion and decoder. `model`'s vocabulary is the first model's and then new words."""
+        """Fusion and decoder. `model`'s words, positions and findings are the parent's and then new ones."""
         given = dict(self.checkpoint.model.named_parameters())
         for name, parameter in model.named_parameters():
             if name.startswith(("fusion.", "decoder.")):

@@ -1,11 +1,14 @@
-"""Settings and a BERT small enough to train with in seconds, without a download."""
+"""Settings, a BERT and a table small enough to train with in seconds, without a download."""
 
+import csv
 import string
 from dataclasses import replace
 
+import numpy as np
 import torch
 from transformers import BertConfig, BertModel, BertTokenizer
 
+import phantoms
 from kgrrg.trainer.config import (
     Config,
     DecoderConfig,
@@ -16,6 +19,8 @@ from kgrrg.trainer.config import (
     VisionTraining,
 )
 from kgrrg_sdk.description import Decoding
+
+SIGNS = [f"sign_{letter}" for letter in string.ascii_lowercase[:25]]
 
 
 def save_bert(folder, seed=0):
@@ -38,6 +43,22 @@ def config(bert):
         gate_training=GateTraining(epochs=2, steps_per_epoch=60),
         decoding=Decoding(beam=3, min_tokens=5, keep_findings=True),
     )
+
+
+def write_signs_table(folder, count):
+    """No reports, and 25 findings of a site's own. The last is a large heart, and the one before it an effusion."""
+    rng, rows = (
+        np.random.default_rng(2),
+        [["study", "image", "view", "split", *(f"finding:{s}" for s in SIGNS)]],
+    )
+    for number in range(count):
+        big_heart, effusion = number & 1, number >> 1 & 1
+        image = phantoms.save_png(folder / f"{number}.png", phantoms.frontal(rng, big_heart, bool(effusion)))
+        split = "val" if number < 4 else "train"
+        rows.append([f"site-{number}", image.name, "PA", split, "?", *[0] * 22, effusion, big_heart])
+    with (folder / "signs.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return folder / "signs.csv"
 
 
 def quick(config):

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -13,7 +14,9 @@ import torch
 import phantoms
 import tiny
 from commands import run, succeed
+from kgrrg.export.bundle import export_bundle
 from kgrrg.export.indexing import update as indexing
+from kgrrg.trainer import pipeline
 from kgrrg.trainer import start as starting
 from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT, load_checkpoint
 from kgrrg.trainer.config import PRESETS
@@ -21,7 +24,7 @@ from kgrrg.trainer.data.formats import load_data
 from kgrrg.trainer.model.text_encoder import TextEncoder
 from kgrrg_sdk import Reporter
 from kgrrg_sdk.bundle import Bundle
-from kgrrg_sdk.formats import to_text
+from kgrrg_sdk.formats import to_fhir, to_html, to_sr, to_text
 
 
 def write_table(folder, count, normal="The pulmonary vasculature is normal."):
@@ -146,8 +149,6 @@ def test_fine_tuning_a_small_set_keeps_the_gate_and_takes_an_edited_graph(
 
 
 def test_fine_tuning_a_large_set_refits_the_gate(tiny_checkpoint, tmp_path, monkeypatch):
-    from kgrrg.trainer import pipeline
-
     monkeypatch.setattr(pipeline, "LEAST_ALONE", 10)
     config = tiny.quick(starting.settings_of(tiny_checkpoint))
     pipeline.train(
@@ -159,6 +160,30 @@ def test_fine_tuning_a_large_set_refits_the_gate(tiny_checkpoint, tmp_path, monk
     )
     prototypes = tuned.model.prototypes
     assert (bool(prototypes[0].any()), bool(prototypes[1].any())) == (True, False)  # the site has no laterals
+
+
+def test_a_site_adds_25_findings_without_reports_and_loses_none_of_the_parents(tiny_checkpoint, tmp_path):
+    config = starting.settings_of(tiny_checkpoint)
+    config = replace(
+        config.with_epochs(1), decoder_training=replace(config.decoder_training, epochs=9, batch_size=16)
+    )
+    table = tiny.write_signs_table(tmp_path, 24)
+    pipeline.train(load_data(table), tmp_path / "tuned", config, start_from=tiny_checkpoint)
+
+    first, tuned = load_checkpoint(tiny_checkpoint), load_checkpoint(tmp_path / "tuned")
+    was, now = (checkpoint.record.description.findings for checkpoint in (first, tuned))
+    assert (now.labels[:14], now.schema.names[14:]) == (was.labels, tuple(tiny.SIGNS))
+    pixels = torch.linspace(-1, 1, 4096).view(1, 1, 64, 64)
+    torch.testing.assert_close(tuned.model.vision(pixels).logits[..., :14], first.model.vision(pixels).logits)
+
+    export_bundle(tmp_path / "tuned", tmp_path / "bundle", with_encoder=False)
+    reporter = Reporter(tmp_path / "bundle")
+    for number, expected in enumerate([[], ["sign y"], ["sign x"], ["sign x", "sign y"]]):
+        report = reporter.generate(image := tmp_path / f"{number}.png", force=True)
+        assert re.findall(r"(sign \w) is present", report.text.lower()) == expected
+        assert [f.name.replace("_", " ") for f in report.findings[14:] if f.present] == expected
+    for document in (to_text(report), to_html(report, image), to_fhir(report, image), to_sr(report, image)):
+        assert str(document).lower().count("sign y") >= 2  # in the draft, and as a finding
 
 
 def test_a_small_set_starts_from_the_packaged_model_if_it_has_that_form(site):

@@ -60,7 +60,7 @@ def paper_run(tiny_config, tmp_path_factory):
 def test_the_recipe_trains_the_encoder_and_uses_each_part(paper_run):
     checkpoint = load_checkpoint(paper_run / "checkpoint")
     first = load_file(paper_run / "backbone" / "model.safetensors")["layer4.0.conv1.weight"]
-    moved = (checkpoint.model.vision.top[0].conv1.weight - first.half().float()).abs().max()
+    moved = (checkpoint.model.vision.backbone.layer4[0].conv1.weight - first.half().float()).abs().max()
     assert 0 < moved <= 2 * 8 * 5e-5  # eight steps of Adam at the encoder's own rate, and fp16's rounding
     assert checkpoint.model.fusion.findings is None
     assert checkpoint.record.sizes.general_entities == 4

@@ -13,6 +13,7 @@ from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGr
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 # The other processes wait while the first reads a whole archive.
 _PATIENCE = timedelta(days=2)
+_MOST_WORKERS = 8
 
 
 @cache
@@ -26,6 +27,13 @@ def accelerator() -> Accelerator:
         DistributedDataParallelKwargs(find_unused_parameters=True),
     ]
     return Accelerator(cpu=not gpu, mixed_precision=precision, kwargs_handlers=handlers)
+
+
+def loader_workers() -> int:
+    """The processes that prepare batches beside a GPU. Without one, training has a use for every core."""
+    machine = accelerator()
+    spare = (os.cpu_count() or 1) // machine.num_processes - 1
+    return 0 if machine.device.type == "cpu" else max(0, min(_MOST_WORKERS, spare))
 
 
 def fast_on_cpu() -> AbstractContextManager[object]:

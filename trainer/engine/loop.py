@@ -1,7 +1,7 @@
 """The resumable training loop that every stage uses, on Accelerate.
 
 An update averages several batches. Each is seeded by its place in the run, so the result does not depend on
-whether one process takes them in turn or several take one each.
+whether one process takes them in turn or several take one each, nor on which worker loads them.
 """
 
 import logging
@@ -11,10 +11,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 from tqdm import trange
 
 from kgrrg.trainer.config import Optimiser
@@ -24,6 +25,7 @@ from kgrrg.trainer.engine.progress import Progress
 from kgrrg.trainer.engine.workspace import Slot, seed_stage
 from kgrrg.trainer.errors import DataError
 
+Keys = TypeVar("Keys")
 Batch = TypeVar("Batch")
 
 _WARM_UP = 0.05  # of the run
@@ -66,6 +68,28 @@ class Schedule:
         return (torch.optim.Adam if self.optimiser == "adam" else torch.optim.AdamW)(listed, fused=True)
 
 
+@dataclass(frozen=True)
+class Epoch(Generic[Keys, Batch]):
+    """The `keys` of each batch of one pass, and how to `load` one. With `workers`, both must pickle."""
+
+    keys: Sequence[Keys]
+    load: Callable[[Keys], Batch]
+    workers: int = 0
+
+
+@dataclass(frozen=True)
+class _SeededBatches(Dataset[Any]):
+    """An epoch's batches by their place. The last update is filled up with the first ones."""
+
+    epoch: Epoch[Any, Any]
+    schedule: Schedule
+    number: int
+
+    def __getitem__(self, place: int) -> Any:
+        seed_stage(self.schedule.seed, f"{self.schedule.stage} batches", self.number, place)
+        return self.epoch.load(self.epoch.keys[place % len(self.epoch.keys)])
+
+
 class _Objective(nn.Module):
     """Accelerate shares gradients, and mixes precision, around a module's `forward`."""
 
@@ -82,7 +106,7 @@ def fit(
     schedule: Schedule,
     slot: Slot,
     curves: Path,
-    batches_of: Callable[[int], Sequence[Batch]],
+    epoch_of: Callable[[int], Epoch[Any, Batch]],
     loss_of: Callable[[Batch], Tensor],
     validate: Callable[[], Mapping[str, float]] = dict,
 ) -> None:
@@ -95,7 +119,7 @@ def fit(
     for epoch in range(progress.epochs_done, schedule.epochs):
         seed_stage(schedule.seed, schedule.stage, epoch)
         model.train()
-        losses = _run_epoch(objective, optimiser, schedule, epoch, batches_of(epoch), loss_of)
+        losses = _run_epoch(objective, optimiser, schedule, epoch, epoch_of(epoch), loss_of)
         model.eval()
         if machine.is_main_process:
             parts = losses.tensor_split(min(len(losses), _POINTS_AN_EPOCH))
@@ -121,11 +145,14 @@ def _run_epoch(
     optimiser: torch.optim.Optimizer,
     schedule: Schedule,
     epoch: int,
-    batches: Sequence[Batch],
+    batches: Epoch[Any, Batch],
     loss_of: Callable[[Batch], Tensor],
 ) -> Tensor:
     machine, group = accelerator(), schedule.batches_a_step
-    steps, losses = math.ceil(len(batches) / group), []
+    steps, losses = math.ceil(len(batches.keys) / group), []
+    places = range(machine.process_index, steps * group, machine.num_processes)
+    dataset = _SeededBatches(batches, schedule, epoch)
+    loaded = iter(DataLoader(dataset, batch_size=None, sampler=places, num_workers=batches.workers))
     title = f"{schedule.stage} {epoch + 1}/{schedule.epochs}"
     for step in (bar := trange(steps, desc=title, mininterval=1, disable=not machine.is_main_process)):
         for settings in optimiser.param_groups:
@@ -136,9 +163,10 @@ def _run_epoch(
         own = range(step * group + machine.process_index, (step + 1) * group, machine.num_processes)
         total, statistics = torch.zeros((), device=machine.device), []
         for place in own:
+            batch = next(loaded)
             seed_stage(schedule.seed, schedule.stage, epoch, place)
             with nullcontext() if place == own[-1] else machine.no_sync(objective):
-                loss = objective(partial(loss_of, batches[place % len(batches)])) / len(own)
+                loss = objective(partial(loss_of, batch)) / len(own)
                 machine.backward(loss)
             total += loss.detach()
             if place == own[0] and len(own) > 1:

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from kgrrg.trainer.config import DecoderConfig
 from kgrrg.trainer.model.knowledge import GeneralKnowledge, SpecificKnowledge
-from kgrrg_sdk.findings.schema import LABELS
 
 MOST_VIEWS = 2
 
@@ -18,6 +17,7 @@ class Fusion(nn.Module):
         config: DecoderConfig,
         channels: int,
         tokens: int,
+        labels: int,
         general: GeneralKnowledge,
         specific: SpecificKnowledge,
     ) -> None:
@@ -29,7 +29,7 @@ class Fusion(nn.Module):
             general.relation_bias.weight.requires_grad_(False).zero_()
         self.norms = nn.ModuleList(nn.LayerNorm(config.width) for _ in range(3))
         # Row 2i is label i when absent, and row 2i + 1 when present.
-        self.findings = nn.Embedding(2 * len(LABELS), config.width) if config.finding_tokens else None
+        self.findings = nn.Embedding(2 * labels, config.width) if config.finding_tokens else None
 
     def forward(self, tokens: Tensor, vectors: Tensor, bias: Tensor, findings: Tensor) -> Tensor:
         """The memory, [batch, length, width].
@@ -43,5 +43,6 @@ class Fusion(nn.Module):
         if self.config.specific_knowledge:
             parts.append(self.norms[2](self.specific(visual, vectors, bias)))
         if self.findings is not None:
-            parts.append(self.findings(findings + 2 * torch.arange(len(LABELS), device=findings.device)))
+            absent = torch.arange(0, self.findings.num_embeddings, 2, device=findings.device)
+            parts.append(self.findings(findings + absent))
         return torch.cat(parts, dim=1)

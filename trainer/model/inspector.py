@@ -18,7 +18,7 @@ class Inspector(nn.Module):
     def __init__(self, image_size: int) -> None:
         super().__init__()
         self.shrink = max(1, image_size // _THUMBNAIL)
-        self.side = side = image_size // self.shrink
+        side = image_size // self.shrink
         self.layers = nn.Sequential()
         for before, after in pairwise(_CHANNELS):
             convolution = nn.Conv2d(

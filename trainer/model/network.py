@@ -1,6 +1,5 @@
 """The whole model. Both presets are this class."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -13,9 +12,8 @@ from kgrrg.trainer.model.inspector import Inspector
 from kgrrg.trainer.model.knowledge import GeneralKnowledge, SpecificKnowledge
 from kgrrg.trainer.model.retriever import Retriever
 from kgrrg.trainer.model.vision import VisionEncoder
+from kgrrg_sdk.findings.schema import STANDARD
 from kgrrg_sdk.imaging.gate import PROJECTIONS
-
-_RESNET_STRIDE = 32
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,7 @@ class Sizes:
     encoder_width: int
     prototypes: int  # of each projection
     retriever_outputs: int = 0
+    labels: int = len(STANDARD)
 
 
 class ReportModel(nn.Module):
@@ -37,14 +36,12 @@ class ReportModel(nn.Module):
     def __init__(self, config: Config, sizes: Sizes) -> None:
         super().__init__()
         width, heads = config.decoder.width, config.decoder.heads
-        self.vision = VisionEncoder(config.vision)
-        self.tokens_per_view = (
-            math.ceil(config.vision.image_size / _RESNET_STRIDE) // config.vision.token_pool
-        ) ** 2
+        self.vision = VisionEncoder(config.vision, sizes.labels)
         self.fusion = Fusion(
             config.decoder,
             self.vision.channels,
-            self.tokens_per_view,
+            self.vision.tokens_per_view,
+            sizes.labels,
             GeneralKnowledge(sizes.general_entities, config.knowledge.graph_width, width, heads),
             SpecificKnowledge(sizes.encoder_width, width, heads),
         )

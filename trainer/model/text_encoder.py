@@ -1,14 +1,16 @@
 """The BERT knowledge encoder (equation 11). It runs in training and indexing, never for a report."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
+from huggingface_hub import try_to_load_from_cache
 from torch import Tensor
 from tqdm import tqdm
 
-from kgrrg.trainer.errors import PretrainedModelError
+from kgrrg.trainer.errors import PretrainedModelError, first_line
 from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.bundle import ENCODER_TOKENS
 from kgrrg_sdk.description import Retrieval
@@ -19,7 +21,7 @@ _STORED_ERROR = 0.01  # the stored vectors are fp16
 
 
 class TextEncoder:
-    """A Hugging Face model, by hub name or folder."""
+    """A Hugging Face model, by hub name or folder. Its `revision` is the hub's commit that was loaded."""
 
     def __init__(self, name: str, revision: str | None) -> None:
         transformers.logging.set_verbosity_error()
@@ -29,9 +31,9 @@ class TextEncoder:
         except (OSError, ValueError) as error:
             raise PretrainedModelError(
                 f"cannot load the knowledge encoder {name}; give a folder that holds it with --encoder. "
-                f"The cause: {str(error).splitlines()[0]}"
+                f"The cause: {first_line(error)}"
             ) from error
-        self.revision: str | None = revision or getattr(self.model.config, "_commit_hash", None)
+        self.revision = _loaded_commit(name, revision)
 
     def tokenize(self, sentences: Sequence[str]) -> dict[str, Tensor]:
         """The model's padded inputs."""
@@ -50,6 +52,12 @@ class TextEncoder:
             mask = inputs["attention_mask"][..., None]
             vectors.append((self.model(**inputs).last_hidden_state * mask).sum(1) / mask.sum(1))
         return torch.cat(vectors)
+
+
+def _loaded_commit(name: str, revision: str | None) -> str | None:
+    """The hub's cache names each snapshot's folder after its commit. A user's folder has none."""
+    config = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json", revision=revision)
+    return Path(config).parent.name if isinstance(config, str) else revision
 
 
 def probe_sentences(knowledge: KnowledgeBase) -> list[str]:

@@ -1,6 +1,5 @@
 """From an image encoder to calibrated findings: train it, round it, run it and fit its thresholds."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +7,14 @@ from pathlib import Path
 from kgrrg.trainer.checkpoint import round_as_stored
 from kgrrg.trainer.data.study import DataSet
 from kgrrg.trainer.engine.workspace import Slot, Tensors
-from kgrrg.trainer.model.vision import VisionEncoder
+from kgrrg.trainer.model.vision import Ranges, VisionEncoder
 from kgrrg.trainer.stages.calibration import calibrate, with_out_of_fold
 from kgrrg.trainer.stages.features import Features, extract_features
 from kgrrg.trainer.stages.folds import predict_out_of_fold, soften
+from kgrrg.trainer.stages.labels import image_targets, untaught
 from kgrrg.trainer.stages.rounding import activation_ranges, round_middle_stages, sample_images
-from kgrrg.trainer.stages.vision import VisionTrainer, image_targets
+from kgrrg.trainer.stages.teacher import Teacher
+from kgrrg.trainer.stages.vision import VisionTrainer
 from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.description import FindingHead
 from kgrrg_sdk.findings.calls import study_probabilities
@@ -24,7 +25,7 @@ class Classifier:
     """The encoder as it will be stored, and what it makes of each study."""
 
     vision: VisionEncoder
-    activation_ranges: dict[str, tuple[float, float]]
+    activation_ranges: Ranges
     features: Features
     head: FindingHead
     slot: Slot
@@ -34,21 +35,29 @@ class Classifier:
         return study_probabilities(self.head, self.features.logits_of(views).numpy())
 
 
-def learn_findings(trainer: VisionTrainer, data: DataSet, stage: str, kept: Sequence[str] = ()) -> Classifier:
-    """The stages named in `kept` are already on the int8 grid, and must not move."""
+def learn_findings(
+    trainer: VisionTrainer, data: DataSet, stage: str, kept: int, teacher: Teacher | None
+) -> Classifier:
+    """Train the encoder, and fit all that follows from it.
+
+    Its first `kept` stages are already on the int8 grid, and must not move.
+    """
     config, images, workspace = trainer.config, trainer.images, trainer.workspace
     training, validation = data.with_frontals("train", "extra"), data.with_frontals("val")
-    targets = image_targets(data.training, config.vision_training.least_code_count)
+    targets = image_targets(data.training, data.schema, config.vision_training.least_code_count)
+    targets = teacher.filled(targets) if teacher else targets
     out_of_fold = predict_out_of_fold(trainer, data.training, targets)
     targets = soften(targets, out_of_fold, config.cross_validation.teacher_share)
     learner, trained = trainer.train(data.training, targets, stage, config.vision_training.epochs)
     vision, sample = learner.encoder, sample_images(training, images)
+    unknown = untaught(data)
 
     def rounded() -> Tensors:
-        unmoved = {name: copy.deepcopy(vision.get_submodule(name)) for name in kept}
-        round_middle_stages(vision, sample)
-        for name, module in unmoved.items():
-            vision.set_submodule(name, module)
+        if teacher and kept == vision.stages:  # So these findings come out exactly as before.
+            rows = [row for row, label in enumerate(teacher.head.labels) if label.name in unknown]
+            for now, before in zip(vision.head.parameters(), trainer.first.head.parameters(), strict=True):
+                now[rows] = before.detach()[rows].to(now.device)
+        round_middle_stages(vision, sample, kept)
         round_as_stored(vision)
         return vision.state_dict()
 
@@ -57,6 +66,7 @@ def learn_findings(trainer: VisionTrainer, data: DataSet, stage: str, kept: Sequ
     slot = workspace.slot("features", trained, views)
     features = extract_features(vision, training + validation, images, config.seed, slot)
     if out_of_fold:
-        features = with_out_of_fold(features, out_of_fold, training, validation)
-    head = calibrate(validation + training if out_of_fold else validation, features)
+        features = with_out_of_fold(features, out_of_fold, training, validation, data.schema)
+    inherited = teacher and teacher.inherited(unknown, [study.views[0] for study in validation], features)
+    head = calibrate(validation + training if out_of_fold else validation, features, data.schema, inherited)
     return Classifier(vision, activation_ranges(vision, sample), features, head, slot)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,20 +12,29 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from kgrrg.trainer.config import Config
-from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.engine.hardware import accelerator, fast_on_cpu
-from kgrrg.trainer.engine.loop import Schedule, fit
+from kgrrg.trainer.engine.loop import Epoch, Schedule, fit
 from kgrrg.trainer.engine.workspace import Slot, Workspace
 from kgrrg.trainer.model.network import ReportModel
 from kgrrg.trainer.stages.examples import Example, Neighbours
 
-Batch = tuple[int, list[Example]]  # the number of views to show, and the studies
+Keys = tuple[int, list[Example]]  # the number of views to show, and the studies
 #: The BLEU-4 of what the decoder writes from each example's memory.
 Scorer = Callable[[Iterator[tuple[Example, Tensor]]], float]
 
 _PADDING = -100
 _LENGTH_JITTER = 12  # tokens: batches hold similar lengths, yet differ each epoch
 _BLEU = "validation BLEU-4"
+
+
+class Batch(NamedTuple):
+    """Studies with the same number of views."""
+
+    paths: list[Path]  # each study's views in turn
+    entity_vectors: Tensor
+    entity_bias: Tensor
+    findings: Tensor
+    text: Tensor
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,8 @@ class DecoderTrainer:
         def validate() -> dict[str, float]:
             scores = {"validation loss a token": self.mean_loss(validation)} if validation else {}
             if validation and settings.keep_best_bleu:
-                scores[_BLEU] = bleu_of((e, self._memory((len(e.study.views), [e]))) for e in validation)
+                memories = (self._memory(self._load((len(e.study.views), [e]))) for e in validation)
+                scores[_BLEU] = bleu_of(zip(validation, memories, strict=True))
             return scores
 
         schedule = Schedule(
@@ -71,13 +82,13 @@ class DecoderTrainer:
         slot = workspace.slot(
             "decoder", *depends_on, config.decoder, settings, config.decoding, schedule, texts
         )
-        parts = ["fusion", "decoder"] + ["vision"] * settings.end_to_end
+        learners = ["fusion", "decoder"] + ["vision"] * settings.end_to_end
         fit(
-            nn.ModuleDict({name: model.get_submodule(name) for name in parts}),
+            nn.ModuleDict({name: model.get_submodule(name) for name in learners}),
             schedule,
             slot,
             workspace.curves,
-            lambda epoch: _batches(training, settings.batch_size, settings.frontal_only_share),
+            lambda _: Epoch(_batches(training, settings.batch_size, settings.frontal_only_share), self._load),
             lambda batch: self._summed_loss(batch) / divisor,
             validate,
         )
@@ -86,21 +97,28 @@ class DecoderTrainer:
     @torch.no_grad()
     def mean_loss(self, examples: Sequence[Example]) -> float:
         """Of a token."""
-        batches = _batches(examples, self.config.decoder_training.batch_size, 0)
+        batches = map(self._load, _batches(examples, self.config.decoder_training.batch_size, 0))
         return sum(self._summed_loss(batch).item() for batch in batches) / _token_count(examples)
 
-    def _memory(self, batch: Batch) -> Tensor:
-        views, examples = batch
-        studies: list[Study] = [example.study for example in examples]
-        tokens = self.tokens_of([path for study in studies for path in study.views[:views]])
+    def _load(self, keys: Keys) -> Batch:
+        views, examples = keys
+        studies = [example.study for example in examples]
         ids, bias = self.neighbours.entities(studies, views)
-        findings = torch.from_numpy(np.stack([example.findings for example in examples])).long()
-        inputs = (tokens.unflatten(0, (len(studies), views)), self.entity_vectors[ids], bias, findings)
+        return Batch(
+            [path for study in studies for path in study.views[:views]],
+            self.entity_vectors[ids],
+            bias,
+            torch.from_numpy(np.stack([example.findings for example in examples])).long(),
+            pad_sequence([torch.from_numpy(example.text).long() for example in examples], True, _PADDING),
+        )
+
+    def _memory(self, batch: Batch) -> Tensor:
+        tokens = self.tokens_of(batch.paths).unflatten(0, (len(batch.text), -1))
+        inputs = (tokens, batch.entity_vectors, batch.entity_bias, batch.findings)
         return self.model.fusion(*(tensor.to(accelerator().device) for tensor in inputs))
 
     def _summed_loss(self, batch: Batch) -> Tensor:
-        texts = [torch.from_numpy(example.text).long() for example in batch[1]]
-        text = pad_sequence(texts, True, _PADDING).to(accelerator().device)
+        text = batch.text.to(accelerator().device)
         with fast_on_cpu():
             logits = self.model.decoder(text[:, :-1].clamp(min=0), self._memory(batch))
         return F.cross_entropy(
@@ -112,7 +130,7 @@ def _token_count(examples: Sequence[Example]) -> int:
     return sum(len(example.text) - 1 for example in examples)
 
 
-def _batches(examples: Sequence[Example], size: int, frontal_only_share: float) -> list[Batch]:
+def _batches(examples: Sequence[Example], size: int, frontal_only_share: float) -> list[Keys]:
     shown = [1 if torch.rand(()) < frontal_only_share else len(example.study.views) for example in examples]
     batches = []
     for views in (1, 2):

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +16,20 @@ from kgrrg.trainer.engine.hardware import accelerator
 from kgrrg.trainer.engine.workspace import Slot, Tensors, Workspace
 from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.model.retriever import Retriever
-from kgrrg.trainer.model.vision import GATE_STAGES
 from kgrrg.trainer.pretrained import Pretrained, load_pretrained
 from kgrrg.trainer.stages.classifier import Classifier, learn_findings
 from kgrrg.trainer.stages.examples import Query
 from kgrrg.trainer.stages.images import Images, load_images
 from kgrrg.trainer.stages.knowledge import Mined, common_triplets, embed_general_knowledge
+from kgrrg.trainer.stages.labels import label_matrix, untaught
+from kgrrg.trainer.stages.teacher import Teacher
 from kgrrg.trainer.stages.vision import VisionTrainer
 from kgrrg.trainer.start import Start
 from kgrrg.trainer.targets.sentences import target_sentences
+from kgrrg.trainer.targets.statements import finding_statements
+from kgrrg_sdk.findings.schema import NO_FINDING
 from kgrrg_sdk.knowledge.base import KnowledgeBase, KnowledgeGraph
+from kgrrg_sdk.text.sentences import to_prose
 
 logger = logging.getLogger(__name__)
 
@@ -35,12 +39,12 @@ class DecoderInputs:
     """Both kinds of knowledge, and the findings that the decoder is trained beside."""
 
     data: DataSet
-    parts: Pretrained
+    pretrained: Pretrained
     start: Start | None
     trainer: VisionTrainer
-    classifier: (
-        Classifier | None
-    )  # None if the decoder needs no findings, and so trains the encoder as it was given
+    kept_stages: int  # of the image encoder, which nothing may change
+    teacher: Teacher | None  # if the data leave some of a parent's labels unknown
+    classifier: Classifier | None  # None if the decoder needs no findings, and trains the encoder as given
     retriever_query: Query | None
     mined: Mined
     graph: KnowledgeGraph
@@ -48,9 +52,15 @@ class DecoderInputs:
     slots: tuple[Slot, ...]  # what a decoder's saved progress depends on
 
     @property
-    def kept_stages(self) -> tuple[str, ...]:
-        """Those of the image encoder that no stage may change."""
-        return _kept_stages(self.start)
+    def from_labels(self) -> bool:
+        """Whether the data have no reports, so that plain statements of the labels stand in for them."""
+        return _lacks_reports(self.data)
+
+    @property
+    def indexed(self) -> list[Study]:
+        """The training studies that knowledge and texts come from."""
+        studies = self.data.with_frontals("train", "extra")
+        return studies if self.from_labels else [study for study in studies if study.has_report]
 
     def query(self, classifier: Classifier | None) -> Query:
         """The retriever's probabilities if there is one, or else the findings of `classifier`."""
@@ -60,8 +70,8 @@ class DecoderInputs:
         return classifier.probabilities
 
     def knowledge(self, classifier: Classifier | None) -> KnowledgeBase:
-        """Its index holds the training studies that have a frontal view."""
-        studies, query = self.data.with_frontals("train", "extra"), self.query(classifier)
+        """The graph, its vectors and the index."""
+        studies, query = self.indexed, self.query(classifier)
         index = self.mined.index(studies, np.stack([query(study.views) for study in studies]), self.graph)
         return KnowledgeBase(self.graph, self.embedded["vectors"].numpy(), index)
 
@@ -75,71 +85,117 @@ def prepare_decoder_inputs(
 ) -> DecoderInputs:
     """Run the stages, or load them from `workspace`. The test split is never read."""
     training, validation = data.with_frontals("train", "extra"), data.with_frontals("val")
-    with_text = sum(bool(target_sentences(study, config.decoder_training.clean_text)) for study in training)
-    if with_text < 2 or len(validation) < 2:
-        raise DataError(
-            "training needs at least two `train` studies with a frontal view and a findings section, and two "
-            f"`val` studies with a frontal view; there are {with_text} and {len(validation)}, of "
-            f"{len({study.patient for study in data.studies})} patients in all"
-        )
-    parts = load_pretrained(data, config, start, graph_table)
-    mined = Mined.of(data.training, parts.extractor)
+    _check_enough(data, config)
+    pretrained = load_pretrained(data, config, start, graph_table)
+    reported = [study for study in data.training if study.has_report]
+    mined = Mined.of(_with_statements(data) if _lacks_reports(data) else reported, pretrained.extractor)
     # The first model's triplets stay, since its general graph was embedded from them.
     inherited = start.checkpoint.knowledge.graph.counts() if start else Counter()
-    graph = mined.graph(parts.edited or parts.radgraph.specific or mined.counts | inherited)
+    graph = mined.graph(pretrained.edited or pretrained.radgraph.specific or mined.counts | inherited)
     logger.info(
         "training on %d studies and validating on %d, on %s; progress is kept in %s, and curves in %s",
         *(len(data.training), len(validation), accelerator().device, workspace.folder, workspace.curves),
     )
     images = load_images(data.training + data.split("val"), config.vision.image_size, workspace)
-    embedded, knowledge_slot = _embed(mined, graph, parts, start, config, workspace)
+    embedded, knowledge_slot = _embed(mined, graph, pretrained, start, config, workspace)
     slots, query = [images.slot, knowledge_slot], None
-    if parts.retriever:
-        query, slot = _run_retriever(parts.retriever, training + validation, images, workspace)
+    if pretrained.retriever:
+        query, slot = _run_retriever(pretrained.retriever, training + validation, images, workspace)
         slots.append(slot)
 
     # ImageNet's first stage transfers as it is, and training it would take a third of the time.
-    frozen = _kept_stages(start) or (("stem",) if start or config.vision_training.pretrained else ())
-    origin = workspace.slot("first", iter(parts.vision.state_dict().values()), config.vision)
-    trainer = VisionTrainer(images, config, workspace, parts.vision, origin, frozen, new_head=not start)
+    stem = pretrained.vision.stem_stages if start or config.vision_training.pretrained else 0
+    kept = start.kept_stages(data) if start else 0
+    if kept == pretrained.vision.stages:
+        logger.info("some of the model's findings have no labels here, so only its finding head learns")
+    origin = workspace.slot("first", iter(pretrained.vision.state_dict().values()), config.vision)
+    learnt, teacher = len(start.schema) if start else 0, None
+    trainer = VisionTrainer(
+        images, config, workspace, pretrained.vision, origin, max(kept, stem), data.schema, learnt
+    )
+    if start and np.isnan(label_matrix(data.training, data.schema)[:, :learnt]).any():
+        teacher = Teacher.of(start.checkpoint, images, workspace)
     classifier = None
     if not config.decoder_training.end_to_end or not query or config.decoder.finding_tokens:
-        classifier = learn_findings(trainer, data, "vision", _kept_stages(start))
+        classifier = learn_findings(trainer, data, "vision", kept, teacher)
     slots.append(classifier.slot if classifier else origin)
-    return DecoderInputs(data, parts, start, trainer, classifier, query, mined, graph, embedded, tuple(slots))
+    return DecoderInputs(
+        data,
+        pretrained,
+        start,
+        trainer,
+        kept,
+        teacher,
+        classifier,
+        query,
+        mined,
+        graph,
+        embedded,
+        tuple(slots),
+    )
 
 
-def _kept_stages(start: Start | None) -> tuple[str, ...]:
-    return GATE_STAGES if start and start.keeps_gate else ()
+def _lacks_reports(data: DataSet) -> bool:
+    return sum(study.has_report for study in data.with_frontals("train", "extra")) < 2
+
+
+def _check_enough(data: DataSet, config: Config) -> None:
+    training, validation, wanted = data.with_frontals("train", "extra"), data.with_frontals("val"), ""
+    if not _lacks_reports(data):
+        training = [
+            s for s in training if target_sentences(s, config.decoder_training.clean_text, data.schema)
+        ]
+        wanted = " and a findings section"
+    if len(training) < 2 or len(validation) < 2:
+        raise DataError(
+            f"training needs at least two `train` studies with a frontal view{wanted}, and two `val` studies with "
+            f"a frontal view; there are {len(training)} and {len(validation)}, of "
+            f"{len({study.patient for study in data.studies})} patients in all"
+        )
+    if _lacks_reports(data) and not set(data.schema.names) - {NO_FINDING, *untaught(data)}:
+        raise DataError(
+            "without reports, some finding must be present in one `train` study and absent in another"
+        )
+
+
+def _with_statements(data: DataSet) -> list[Study]:
+    """The training studies with their labels as reports, and a last one with every finding, for the graph."""
+    everything = replace(data.training[0], id="", labels=frozenset(data.schema.names))
+    return [
+        replace(
+            study, findings_text=to_prose(finding_statements(study.labels, (), data.schema)), impression=""
+        )
+        for study in (*data.training, everything)
+    ]
 
 
 def _embed(
     mined: Mined,
     graph: KnowledgeGraph,
-    parts: Pretrained,
+    pretrained: Pretrained,
     start: Start | None,
     config: Config,
     workspace: Workspace,
 ) -> tuple[Tensors, Slot]:
     sentences, general = (
         [graph.sentence(entity) for entity in range(len(graph.entities))],
-        parts.radgraph.general,
+        pretrained.radgraph.general,
     )
     triplets = (
         sorted(general)
         if general
-        else common_triplets(parts.edited or mined.counts, config.knowledge.least_triplet_count)
+        else common_triplets(pretrained.edited or mined.counts, config.knowledge.least_triplet_count)
     )
 
     def embed() -> Tensors:
-        vectors = {"vectors": parts.text_encoder.embed(sentences).half()}
+        vectors = {"vectors": pretrained.text_encoder.embed(sentences).half()}
         # A new embedding would lie in a space of its own, so fine-tuning keeps the one that it has learnt to read.
-        if start and not parts.edited:
+        if start and not pretrained.edited:
             known = start.checkpoint.model.fusion.general
             return vectors | {"entities": known.entities, "relations": known.relations}
         return vectors | embed_general_knowledge(triplets, config.knowledge, config.seed)
 
-    origin = (start and start.checkpoint.hash, bool(parts.edited), parts.text_encoder.revision)
+    origin = (start and start.checkpoint.hash, bool(pretrained.edited), pretrained.text_encoder.revision)
     slot = workspace.slot("knowledge", config.seed, config.knowledge, origin, sentences, triplets)
     return slot.cached(embed), slot
 

@@ -15,7 +15,7 @@ from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.stages.texts import Text
 from kgrrg.trainer.targets.sentences import Vocabulary, asserted_by
 from kgrrg_sdk.arrays import Floats, Integers
-from kgrrg_sdk.findings.schema import label_row
+from kgrrg_sdk.findings.schema import Schema
 from kgrrg_sdk.knowledge.retrieval import StudyIndex, pad_entities
 
 #: The probabilities that a study's views are retrieved by.
@@ -27,16 +27,18 @@ class Example:
     """One study with one text."""
 
     study: Study
-    findings: NDArray[
-        np.bool_
-    ]  # what the target text asserts, so that the decoder learns to obey these tokens
+    findings: NDArray[np.bool_]  # what the text asserts, so that the decoder learns to obey these tokens
     text: NDArray[np.int32]
 
 
-def make_examples(texts: Sequence[Text], vocabulary: Vocabulary) -> list[Example]:
+def make_examples(texts: Sequence[Text], vocabulary: Vocabulary, schema: Schema) -> list[Example]:
     """One for each text."""
     return [
-        Example(study, np.array(label_row(asserted_by(text))), np.array(vocabulary.encode(text), np.int32))
+        Example(
+            study,
+            np.array(schema.flags(asserted_by(text, schema))),
+            np.array(vocabulary.encode(text), np.int32),
+        )
         for study, text in texts
     ]
 

@@ -14,8 +14,6 @@ from kgrrg.trainer.engine.workspace import DiskRows, Slot, Tensors, seed_stage
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.images import Images
 
-_BATCH = 16
-
 
 @dataclass(frozen=True)
 class Features:
@@ -53,11 +51,10 @@ def extract_features(
     @torch.no_grad()
     def compute() -> Iterator[Tensors]:
         seed_stage(seed, "features")
-        for start in tqdm(range(0, len(paths), _BATCH), desc="features", mininterval=1):
-            batch = paths[start : start + _BATCH]
-            pixels = images.take(batch)
-            changed = torch.tensor([is_training[path] for path in batch]).view(-1, 1, 1, 1)
-            pixels = torch.where(changed, augment(pixels, pixels.shape[-1]), pixels)
+        flags = iter(is_training.values())
+        for pixels in tqdm(images.batches(paths), desc="features", mininterval=1):
+            changed = torch.tensor([next(flags) for _ in pixels])
+            pixels[changed] = augment(pixels[changed])
             seen = encoder(pixels.to(encoder.head.weight.device))
             yield {"tokens": seen.tokens[:, 0].half(), "logits": seen.logits[:, 0]}
 

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.errors import DataError
-from kgrrg.trainer.stages.vision import Targets, VisionTrainer
+from kgrrg.trainer.stages.labels import Targets
+from kgrrg.trainer.stages.vision import VisionTrainer
 
 
 def assign_folds(studies: Sequence[Study], folds: int) -> list[int]:
@@ -32,7 +33,7 @@ def predict_fold(
     settings = trainer.config.cross_validation
     assigned = list(zip(studies, assign_folds(studies, settings.folds), strict=True))
     seen = [study for study, number in assigned if number != fold]
-    paths = [path for study, number in assigned if number == fold for path in study.frontals + study.laterals]
+    paths = [path for study, number in assigned if number == fold for path in study.images]
     learner, slot = trainer.train(seen, targets, f"fold-{fold + 1}", settings.epochs)
 
     def predict() -> dict[str, Tensor]:
@@ -53,7 +54,7 @@ def predict_out_of_fold(
 
 
 def soften(targets: Targets, out_of_fold: dict[Path, Tensor], share: float) -> Targets:
-    """Move each target by `share` towards its prediction, where it has one."""
+    """Move each target by `share` towards its prediction, where it has one. An unknown one stays unknown."""
     return targets | {
         path: targets[path].lerp(logits.sigmoid(), share) for path, logits in out_of_fold.items()
     }

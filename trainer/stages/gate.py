@@ -15,7 +15,7 @@ from kgrrg.trainer.augmentation.transforms import augment
 from kgrrg.trainer.config import Config
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.engine.hardware import accelerator
-from kgrrg.trainer.engine.loop import Schedule, fit
+from kgrrg.trainer.engine.loop import Epoch, Schedule, fit
 from kgrrg.trainer.engine.workspace import Workspace, seed_stage
 from kgrrg.trainer.model.inspector import Inspector
 from kgrrg.trainer.model.vision import VisionEncoder
@@ -24,6 +24,7 @@ from kgrrg_sdk.imaging.gate import CHEST, KIND, MIRROR, OTHER, PARTIAL, POLARITY
 
 _CHESTS, _PARTIAL, _SCRAPS, _DECOYS = 48, 12, 6, 24  # in a batch
 _PARTIAL_SIDE, _SCRAP_SIDE = (0.45, 0.68), (0.22, 0.38)  # a scrap is an abdomen, a neck or a shoulder
+_DRAWS = 5  # of the augmentation in a batch: one for each thumbnail would cost more than the training
 _PROTOTYPE_IMAGES = 1500  # of each projection
 _LEAST_DISTANCE = 0.02  # int8 rounding alone moves an embedding a little
 
@@ -33,24 +34,27 @@ def train_inspector(
 ) -> Inspector:
     """Teach it on training images, parts of them and decoys, all turned, inverted and mirrored at random."""
     settings = config.gate_training
-    paths = [path for study in studies for path in study.frontals + study.laterals]
-    is_frontal = torch.tensor([path in s.frontals for s in studies for path in s.frontals + s.laterals])
+    paths = [path for study in studies for path in study.images]
+    is_frontal = torch.tensor([path in s.frontals for s in studies for path in s.images])
     kinds = torch.tensor([CHEST] * _CHESTS + [PARTIAL] * _PARTIAL + [OTHER] * (_SCRAPS + _DECOYS))
     frontals = [path for study in studies for path in study.frontals]
     seed_stage(config.seed, "inspector")
     inspector = Inspector(config.vision.image_size)
     device = accelerator().device
 
-    def parts(count: int, side: tuple[float, float]) -> Tensor:
+    def cuts(count: int, side: tuple[float, float]) -> Tensor:
         # Cut from the full image, or blur would give them away.
         whole = images.take([frontals[row] for row in torch.randint(len(frontals), (count,))])
         return inspector.thumbnails(cut_off(whole, *side))
 
-    def loss_of(rows: Tensor) -> Tensor:
-        thumbnails = inspector.thumbnails(images.take([paths[row] for row in rows]))
-        real = [thumbnails[:_CHESTS], parts(_PARTIAL, _PARTIAL_SIDE), parts(_SCRAPS, _SCRAP_SIDE)]
+    def load(rows: Tensor) -> tuple[Tensor, Tensor]:
+        return inspector.thumbnails(images.take([paths[row] for row in rows])), is_frontal[rows]
+
+    def loss_of(batch: tuple[Tensor, Tensor]) -> Tensor:
+        thumbnails, frontal = batch
+        real = [thumbnails[:_CHESTS], cuts(_PARTIAL, _PARTIAL_SIDE), cuts(_SCRAPS, _SCRAP_SIDE)]
         shown = torch.cat([as_bedside(torch.cat(real)), make_decoys(thumbnails[_CHESTS:])])
-        shown = augment(shown, inspector.side, strength=1.7)
+        shown = augment(shown, strength=1.7, draws=_DRAWS)
         turns, negative, mirrored = (torch.randint(choices, (len(shown),)) for choices in (4, 2, 2))
         shown = torch.where(mirrored.view(-1, 1, 1, 1) == 1, shown.flip(-1), shown)
         shown = torch.stack(
@@ -63,15 +67,15 @@ def train_inspector(
             F.cross_entropy(logits[:, KIND], kinds)
             + F.cross_entropy(logits[kinds != OTHER, TURN], turns[kinds != OTHER])
             + F.cross_entropy(logits[kinds != OTHER, POLARITY], negative[kinds != OTHER])
-            + (mirror * is_frontal[rows[:_CHESTS]]).mean()
+            + (mirror * frontal[:_CHESTS]).mean()
         )
 
-    def batches_of(epoch: int) -> Sequence[Tensor]:
-        return torch.randint(len(paths), (settings.steps_per_epoch, _CHESTS + _DECOYS)).unbind()
+    def epoch_of(number: int) -> Epoch[Tensor, tuple[Tensor, Tensor]]:
+        return Epoch(torch.randint(len(paths), (settings.steps_per_epoch, _CHESTS + _DECOYS)).unbind(), load)
 
     schedule = Schedule("inspector", config.seed, settings.epochs, 4e-3, 0.05, config.batches_a_step)
     slot = workspace.slot("inspector", images.slot, schedule, settings, images.rows(paths), is_frontal)
-    fit(inspector, schedule, slot, workspace.curves, batches_of, loss_of)
+    fit(inspector, schedule, slot, workspace.curves, epoch_of, loss_of)
     return inspector
 
 
@@ -87,11 +91,11 @@ def fit_prototypes(
     settings, device = config.gate_training, encoder.head.weight.device
 
     def embeddings(paths: Sequence[Path], bedside: bool) -> Tensor:
-        parts = []
+        found = []
         for pixels in images.batches(paths):
-            pixels = as_bedside(augment(pixels, pixels.shape[-1], strength=1.5)) if bedside else pixels
-            parts.append(encoder(pixels.to(device)).embedding[:, 0].cpu())
-        return F.normalize(torch.cat(parts))
+            pixels = as_bedside(augment(pixels, strength=1.5)) if bedside else pixels
+            found.append(encoder(pixels.to(device)).embedding[:, 0].cpu())
+        return F.normalize(torch.cat(found))
 
     def centres(paths: list[Path]) -> Tensor:
         # Without laterals, these centres are zero, and so farther than any limit.

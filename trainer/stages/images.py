@@ -8,24 +8,38 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from torchvision import tv_tensors
 from tqdm import tqdm
 
+from kgrrg.trainer.augmentation.transforms import augmentation
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.engine.workspace import DiskRows, Slot, Tensors, Workspace
 from kgrrg.trainer.errors import DataError
 from kgrrg_sdk.errors import InputError
+from kgrrg_sdk.imaging.geometry import Geometry
 from kgrrg_sdk.imaging.preprocess import METHOD, prepare
 from kgrrg_sdk.imaging.reading import read_image
 from kgrrg_sdk.scheduling.parallel import parallel_map
 
+_BATCH = 16
+
 
 @dataclass(frozen=True)
-class Images:
+class Images(Dataset[Tensor]):
     """Model inputs on disk, found by file."""
 
     pixels: DiskRows  # [count, 1, size, size], fp16
+    crops: DiskRows  # [count, 4]: the part of each stored image that its pixels show
     row_of: dict[Path, int]
     slot: Slot
+
+    def __getitem__(self, path: Path) -> Tensor:
+        return self.take([path])[0]
+
+    def geometry(self, path: Path) -> Geometry:
+        """What maps places between the stored image and its pixels here."""
+        return Geometry(tuple(self.crops.take(self.rows([path]))[0].tolist()))
 
     def rows(self, paths: Sequence[Path]) -> list[int]:
         """With `slot`, these say which pixels a stage saw."""
@@ -35,18 +49,24 @@ class Images:
         """The images of `paths`: [count, 1, size, size]."""
         return self.pixels.take(self.rows(paths)).float()
 
-    def batches(self, paths: Sequence[Path], size: int = 16) -> Iterator[Tensor]:
-        """The same, a few at a time."""
-        return (self.take(paths[start : start + size]) for start in range(0, len(paths), size))
+    def augmented(self, paths: Sequence[Path], size: int) -> Tensor:
+        """The same, each changed at random and resized to `size`."""
+        images = self.take(paths)
+        transform = augmentation(images.shape[-1], size)
+        return torch.stack([transform(tv_tensors.Image(image)) for image in images])
+
+    def batches(self, paths: Sequence[Path]) -> DataLoader[Tensor]:
+        """The images of `paths` as they are, a few at a time."""
+        return DataLoader(self, _BATCH, sampler=paths)
 
 
 def load_images(studies: Sequence[Study], size: int, workspace: Workspace) -> Images:
     """Preprocess with the SDK's own code. Every unusable file is named before any training starts."""
-    paths = list(dict.fromkeys(path for study in studies for path in study.frontals + study.laterals))
+    paths = list(dict.fromkeys(path for study in studies for path in study.images))
     files = ((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths)
-    slot = workspace.slot("images", METHOD, size, files)
-    pixels = slot.cached_rows(len(paths), _prepare_all(paths, size))["pixels"]
-    return Images(pixels, {path: row for row, path in enumerate(paths)}, slot)
+    slot = workspace.slot("prepared", METHOD, size, files)
+    stored = slot.cached_rows(len(paths), _prepare_all(paths, size))
+    return Images(stored["pixels"], stored["crops"], {path: row for row, path in enumerate(paths)}, slot)
 
 
 def _prepare_all(paths: list[Path], size: int) -> Iterator[Tensors]:
@@ -55,13 +75,15 @@ def _prepare_all(paths: list[Path], size: int) -> Iterator[Tensors]:
         if isinstance(result, str):
             faults.append(result)
         else:
-            yield {"pixels": result}
+            yield result
     if faults:
         raise DataError("\n  ".join([f"{len(faults)} of the images cannot be used:", *faults]))
 
 
-def _prepared(size: int, path: Path) -> Tensor | str:
+def _prepared(size: int, path: Path) -> Tensors | str:
     try:
-        return torch.from_numpy(prepare(read_image(path), size).pixels).half()[None, None]
+        pixels, geometry = prepare(read_image(path), size)
     except InputError as error:
         return f"{path}: {error}"
+    crops = torch.tensor([geometry.crop], dtype=torch.float64)
+    return {"pixels": torch.from_numpy(pixels).half()[None, None], "crops": crops}

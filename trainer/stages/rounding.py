@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgrrg.trainer.data.study import Study
-from kgrrg.trainer.model.vision import VisionEncoder
+from kgrrg.trainer.model.vision import Ranges, VisionEncoder
 from kgrrg.trainer.stages.images import Images
 
 _LEVELS = 64  # on each side of zero: the 7-bit grid of `kgrrg.export.int8`
@@ -25,29 +25,32 @@ def sample_images(studies: Sequence[Study], images: Images) -> Tensor:
 
 
 @torch.no_grad()
-def round_middle_stages(encoder: VisionEncoder, sample: Tensor) -> None:
-    """Move the second and third stages' weights onto the int8 grid. The first stage is not quantised.
+def round_middle_stages(encoder: VisionEncoder, sample: Tensor, kept: int) -> None:
+    """Move the convolutions between the stem, or the first `kept` stages, and the last stage onto the int8 grid.
 
     Rounding each to its nearest level would shift the logits. Here the weights still to be
     rounded make up for each error, as far as their inputs are correlated (GPTQ, Frantar et al. 2022).
     """
+    middle = range(max(kept, encoder.stem_stages), encoder.stages - 1)
     layers = {
         name: layer
         for name, layer in encoder.named_modules()
-        if isinstance(layer, nn.Conv2d) and layer.groups == 1 and name.startswith("middle")
+        if isinstance(layer, nn.Conv2d)
+        and layer.groups == 1
+        and encoder.stage_of.get(f"{name}.weight") in middle
     }
     moments: dict[str, Tensor] = {}
 
     def note(name: str, layer: nn.Conv2d, inputs: tuple[Tensor], output: Tensor) -> None:
-        patches = F.unfold(inputs[0], layer.kernel_size, layer.dilation, layer.padding, layer.stride)  # type: ignore[arg-type]
+        padding = 0 if isinstance(layer.padding, str) else layer.padding
+        patches = F.unfold(inputs[0], layer.kernel_size, layer.dilation, padding, layer.stride)
         patches = patches.transpose(0, 1).flatten(1)
         moments[name] = moments.get(name, 0) + patches @ patches.T
 
     _watch(encoder, sample, layers, note)
-    for name, layer in layers.items():
-        layer.weight.copy_(
-            round_with_compensation(layer.weight.flatten(1), moments[name]).view_as(layer.weight)
-        )
+    for name, moment in moments.items():
+        weight = layers[name].weight
+        weight.copy_(round_with_compensation(weight.flatten(1), moment).view_as(weight))
 
 
 def round_with_compensation(weights: Tensor, moments: Tensor) -> Tensor:
@@ -68,15 +71,20 @@ def round_with_compensation(weights: Tensor, moments: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def activation_ranges(encoder: VisionEncoder, sample: Tensor) -> dict[str, tuple[float, float]]:
-    """The usual extremes of each normalisation's and activation's output, in the order that they run."""
+def activation_ranges(encoder: VisionEncoder, sample: Tensor) -> Ranges:
+    """The usual extremes of the feature maps that each of the backbone's modules gives."""
     extremes: dict[str, list[Tensor]] = defaultdict(list)
 
-    def note(name: str, layer: nn.Module, inputs: object, output: Tensor) -> None:
-        extremes[name].append(torch.stack([-output.amin((1, 2, 3)), output.amax((1, 2, 3))], dim=1))
+    count = min(len(sample), _BATCH)
 
-    layers = {n: layer for n, layer in encoder.named_modules() if isinstance(layer, nn.BatchNorm2d | nn.ReLU)}
-    _watch(encoder, sample, layers, note)
+    def note(name: str, layer: nn.Module, inputs: object, output: object) -> None:
+        # Attention in windows has several rows for each image.
+        if isinstance(output, Tensor) and output.ndim > 2 and len(output) % count == 0:
+            lowest, highest = output.reshape(count, -1).aminmax(dim=1)
+            extremes[name].append(torch.stack([-lowest, highest], dim=1))
+
+    whole_batches = sample[: len(sample) // count * count]
+    _watch(encoder, whole_batches, dict(encoder.backbone.named_modules(prefix="backbone")), note)
     usual = {name: torch.cat(values).quantile(_COVERED_SHARE, dim=0) for name, values in extremes.items()}
     return {name: (-below.item(), above.item()) for name, (below, above) in usual.items()}
 

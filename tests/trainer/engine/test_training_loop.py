@@ -15,8 +15,9 @@ from PIL import Image
 import tiny
 from kgrrg.trainer.checkpoint import load_checkpoint
 from kgrrg.trainer.config import CrossValidation
+from kgrrg.trainer.data.formats import load_data
 from kgrrg.trainer.data.iu import load_iu
-from kgrrg.trainer.engine.loop import Schedule, fit
+from kgrrg.trainer.engine.loop import Epoch, Schedule, fit
 from kgrrg.trainer.engine.workspace import Slot, Workspace
 from kgrrg.trainer.pipeline import train
 
@@ -34,7 +35,7 @@ accelerator().end_training()
 
 
 def test_an_interrupted_run_resumes_to_the_same_checkpoint(tiny_data, tiny_config, tmp_path, monkeypatch):
-    data = load_iu(tiny_data)
+    data = [load_iu(tiny_data), load_data(tiny.write_signs_table(tmp_path, 12))]
     config = replace(tiny.quick(tiny_config), cross_validation=CrossValidation(folds=2, epochs=2))
     train(data, tmp_path / "unbroken", config)
     saves, real = [], Slot.save
@@ -54,7 +55,10 @@ def test_an_interrupted_run_resumes_to_the_same_checkpoint(tiny_data, tiny_confi
     assert load_checkpoint(tmp_path / "resumed").hash == load_checkpoint(tmp_path / "unbroken").hash
     assert not list(tmp_path.glob("*.work"))
     # Half of the 48 training and 16 validation studies, since all are held out from some encoder.
-    assert load_checkpoint(tmp_path / "resumed").record.description.findings.labels[2].positives == 32
+    checkpoint = load_checkpoint(tmp_path / "resumed")
+    labels = {label.name: label for label in checkpoint.record.description.findings.labels}
+    assert [labels[name].positives for name in ("cardiomegaly", "sign_y", "sign_a")] == [32, 6, 0]
+    assert len(checkpoint.knowledge.index.study_ids) == 48  # only those with a report
 
     resumed, unbroken = (tmp_path / f"{name}.curves" / "decoder.csv" for name in ("resumed", "unbroken"))
     assert sorted(resumed.read_text().splitlines()) == sorted(unbroken.read_text().splitlines())
@@ -95,7 +99,7 @@ def fit_a_line(folder: Path, **settings):
         schedule,
         Workspace(folder).slot("line"),
         folder,
-        lambda _: [1.0],
+        lambda _: Epoch([1], float),
         lambda x: model.weight.sum() * x,
         validate,
     )
@@ -107,6 +111,28 @@ def test_the_papers_adam_keeps_its_rate_and_the_best_epoch_is_kept(tmp_path):
     assert by_epoch == pytest.approx([0.9, 0.8, 0.7])
     assert kept == by_epoch[1]
     assert fit_a_line(tmp_path, optimiser="adam", keep_best="score") == (kept, [])
+
+
+def test_workers_load_the_batches_that_the_process_itself_would(tmp_path):
+    def batches_seen(workers):
+        model, seen, slot = torch.nn.Linear(1, 1), [], Workspace(tmp_path).slot("noise", workers)
+
+        def loss_of(batch):
+            seen.append((batch.item(), torch.rand(()).item()))
+            return model(batch).sum()
+
+        fit(
+            model,
+            Schedule("noise", 0, 1, 0.1, 0),
+            slot,
+            tmp_path,
+            lambda _: Epoch([1] * 4, torch.rand, workers),
+            loss_of,
+        )
+        return seen
+
+    assert (alone := batches_seen(0)) == batches_seen(2)
+    assert len({number for pair in alone for number in pair}) == 8
 
 
 def test_rows_come_back_from_the_disk_and_half_a_file_is_never_used(tmp_path):

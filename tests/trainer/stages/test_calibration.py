@@ -1,5 +1,6 @@
 """Calibration and cross-validation, on made-up logits whose true probabilities are known."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,9 @@ from kgrrg.trainer.stages.calibration import calibrate, with_out_of_fold
 from kgrrg.trainer.stages.features import Features
 from kgrrg.trainer.stages.folds import assign_folds
 from kgrrg_sdk.findings.calls import decide, study_probabilities
-from kgrrg_sdk.findings.schema import LABELS
+from kgrrg_sdk.findings.schema import STANDARD
+
+LABELS = STANDARD.names
 
 
 def study(number, labels=(), patient=None):
@@ -48,7 +51,7 @@ def world():
 @pytest.fixture(scope="module")
 def head(world):
     logits, studies = world
-    return calibrate(studies, features_of(studies, 2 * logits + 1))
+    return calibrate(studies, features_of(studies, 2 * logits + 1), STANDARD)
 
 
 def test_overconfident_logits_are_put_right(world, head):
@@ -81,12 +84,33 @@ def test_the_sensitive_point_finds_most_of_an_assessed_finding(world, head):
     assert all(label.sensitive_threshold == label.threshold for label in head.labels if not label.assessed)
 
 
+def test_unknown_labels_are_skipped_and_inherited_ones_kept(world, head):
+    logits, studies = world
+    unknown = [
+        frozenset({"edema", "fracture"} | ({"cardiomegaly"} if row % 2 else set())) for row in range(600)
+    ]
+    studies = [
+        replace(s, labels=s.labels - names, unknown=names) for s, names in zip(studies, unknown, strict=True)
+    ]
+    fracture = head.labels[LABELS.index("fracture")]
+    partial = calibrate(
+        studies, features_of(studies, 2 * logits + 1), STANDARD, replace(head, labels=(fracture,))
+    )
+    heart, edema = (partial.labels[LABELS.index(name)] for name in ("cardiomegaly", "edema"))
+    assert heart.positives == sum("cardiomegaly" in s.labels for s in studies)
+    assert heart.one_view.intercept == pytest.approx(head.labels[2].one_view.intercept, abs=0.3)
+    assert (edema.assessed, edema.auroc, edema.one_view.slope) == (False, None, 1)
+    assert partial.labels[LABELS.index("fracture")] == fracture
+
+
 def test_out_of_fold_logits_take_the_final_encoders_scale(world):
     logits, studies = world
     out_of_fold = {
         s.views[0]: torch.tensor(row).float() for s, row in zip(studies[:300], logits, strict=False)
     }
-    mixed = with_out_of_fold(features_of(studies, 2 * logits), out_of_fold, studies[:300], studies[300:])
+    mixed = with_out_of_fold(
+        features_of(studies, 2 * logits), out_of_fold, studies[:300], studies[300:], STANDARD
+    )
     rescaled = mixed.logits_of([s.views[0] for s in studies[:300]])[:, 2].numpy()
     assert np.polyfit(logits[:300, 2], rescaled, 1)[0] == pytest.approx(2, abs=0.4)
 

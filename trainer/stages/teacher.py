@@ -1,0 +1,77 @@
+"""Keep what a fine-tuned model's parent knew of the findings that the new studies leave unknown.
+
+The parent's own predictions stand in for those labels (learning without forgetting, Li and Hoiem 2016).
+"""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from kgrrg.trainer.checkpoint import Checkpoint
+from kgrrg.trainer.engine.hardware import accelerator
+from kgrrg.trainer.engine.workspace import Tensors, Workspace
+from kgrrg.trainer.stages.features import Features
+from kgrrg.trainer.stages.images import Images
+from kgrrg.trainer.stages.labels import Targets
+from kgrrg_sdk.description import FindingHead
+
+logger = logging.getLogger(__name__)
+
+_MOST_DRIFT = 0.2  # the mean squared change of a finding's logits, as a share of their variance
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """The parent's head, whose labels come first in the new one, and its logits for every image."""
+
+    head: FindingHead
+    logits: Tensor
+    images: Images
+
+    @classmethod
+    def of(cls, parent: Checkpoint, images: Images, workspace: Workspace) -> "Teacher":
+        """Run the parent's image encoder, or load what it gave."""
+
+        def run() -> Tensors:
+            device = accelerator().device
+            encoder = parent.model.vision.to(device)
+            batches = tqdm(images.batches(list(images.row_of)), desc="teacher", mininterval=1)
+            logits = torch.cat([encoder(batch.to(device)).logits[:, 0].cpu() for batch in batches])
+            encoder.cpu()
+            return {"logits": logits}
+
+        logits = workspace.slot("teacher", parent.hash, images.slot).cached(run)["logits"]
+        return cls(parent.record.description.findings, logits, images)
+
+    def filled(self, targets: Targets) -> Targets:
+        """`targets`, with the parent's prediction for each of its labels that is unknown."""
+        count, filled = len(self.head.labels), {}
+        for (path, row), predicted in zip(targets.items(), self._of(list(targets)).sigmoid(), strict=True):
+            filled[path] = torch.cat([row[:count].where(~row[:count].isnan(), predicted), row[count:]])
+        return filled
+
+    def inherited(self, names: Collection[str], held_out: Sequence[Path], features: Features) -> FindingHead:
+        """The parent's labels of `names`. One keeps its figures only if it still reads `held_out` as it did."""
+        before = self._of(held_out)
+        drift = (features.logits_of(held_out)[:, : before.shape[1]] - before).square().mean(0)
+        labels = []
+        for label, steady in zip(self.head.labels, drift <= _MOST_DRIFT * before.var(0) + 1e-6, strict=True):
+            if label.name not in names:
+                continue
+            if label.assessed and not steady:
+                logger.warning(
+                    "%s has no labels here and has drifted, so it is no longer assessed", label.name
+                )
+            unmeasured = replace(
+                label, assessed=False, positives=0, auroc=None, auroc_interval=None, sensitivity=None
+            )
+            labels.append(label if steady else replace(unmeasured, sensitive_threshold=label.threshold))
+        return replace(self.head, labels=tuple(labels))
+
+    def _of(self, paths: Sequence[Path]) -> Tensor:
+        return self.logits[self.images.rows(paths)]
