@@ -68,16 +68,17 @@ _CUES = {
     "without": r"without|w/o|(?:free|clear) of|absence of|rather than",
     "no": r"no|neither|nil|none of|neg(?:ative)? for|neg|absent|not (?:see|show|demonstrate|reveal|identify)",
     "not": r"not",
+    "differential": r"differential|ddx",
     "versus": r"versus|vs",
     "hedge": r"may|might|could|possibl[ey]|poss|probabl[ey]|prob|likely|question\w*|query|suggest\w*|suspect\w*"
-    r"|suspici\w+|concern\w*|worrisome|favou?r\w*|presum\w+|equivocal|perhaps|differential|ddx|considerations"
+    r"|suspici\w+|concern\w*|worrisome|favou?r\w*|presum\w+|equivocal|perhaps"
     r"|r/o|rule[ -]out|correlat\w+(?: \w+)? for",
 }
 _CUE = r"\b(?:" + "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _CUES.items()) + r")\b(?!-)"
 _STATUS = {
     **dict.fromkeys(("no", "not", "without", "ended"), Status.ABSENT),
     **dict.fromkeys(("hedge", "doubt", "versus"), Status.UNCERTAIN),
-    **dict.fromkeys(("aside", "advice"), None),
+    **dict.fromkeys(("aside", "advice", "differential"), None),
     "": Status.PRESENT,
 }
 # What an item says when it is a statement of its own. One denies no "mild, stable" finding in passing.
@@ -191,8 +192,11 @@ def _reach_forwards(items: list[_Item]) -> None:
             kind = str(found.lastgroup)
             if kind in ("unchanged", "denied", "doubted"):
                 kind = "" if _STATUS[cue] else cue
-            elif kind == "neutral" or (cue == "advice" and kind != "aside"):
+            elif kind == "neutral" or cue in ("advice", "differential"):
                 continue
+            elif kind == "differential":
+                # Tacked on to a finding, it lists possible causes and claims none of them.
+                kind = "hedge" if item.start + found.start() <= len("the ") else kind
             elif kind in ("hedge", "versus") and _STATUS[cue] is not Status.PRESENT:
                 # "No opacity to suggest pneumonia" denies both, unlike "opacity without effusion suggests ...".
                 if cue != "without" or not re.fullmatch(r"may|might|could|likely|suggests", found[0]):
@@ -210,6 +214,8 @@ def _carries(cue: str, item: _Item, is_closed: bool, has_verb: bool, after_verb:
     separator, text = item.separator, item.text
     if separator == "stop":
         return False
+    if cue == "differential":
+        return True
     if separator == "relative":
         return cue in ("no", "advice") and bool(re.match(r"(?:would|may|might|could|suggests?)\b", text))
     if separator == "cause":

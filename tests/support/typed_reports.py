@@ -120,6 +120,7 @@ Cardiomegaly with probable edema. => +heart ?edema
 Opacity in the left base or lingula. Basal or lingular atelectasis. => +opacity +atx
 Pneumonia is difficult to exclude. Edema is not favored. => ?pna ?edema
 Opacity, likely atelectasis, and small effusion. => +opacity ?atx +eff
+The differential includes pneumonia and edema. => ?pna ?edema
 No definite pneumothorax. => -ptx
 Possible effusion. IMPRESSION: Effusion. => +eff
 """

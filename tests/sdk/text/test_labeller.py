@@ -28,7 +28,7 @@ from typed_reports import CASES, STATEMENTS, expected
         ("Lungs appear free of infiltrates. Trace pericardial effusion.", set()),
         ("Near total collapse of the right upper lobe.", {"atelectasis"}),
         ("Venous congestion is within normal limits. Chest wall soft tissue edema.", set()),
-        ("A hazy opacity, whose differential includes edema.", {"opacity", "edema"}),
+        ("A hazy opacity, whose differential includes edema.", {"opacity"}),
         ("One calcified nodule. A right PICC.", {"support_devices"}),
     ],
 )
