@@ -2,6 +2,8 @@
 
 import itertools
 import weakref
+import zlib
+from functools import cached_property
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +17,7 @@ from kgrrg_sdk.backends.gpu import engines
 from kgrrg_sdk.backends.runtime import CUDA_PROVIDER
 
 _TYPES = {"float32": trt.float32, "float16": trt.float16, "int64": trt.int64}
+_RESULTS, _MOST_RESULTS = {}, 96
 
 
 class Graph:
@@ -23,9 +26,25 @@ class Graph:
     def __init__(self, driver, graph):
         self.driver, self.signature = driver, signature_of(onnx.load_from_string(graph))
         self.tensors = self.signature.inputs | self.signature.outputs
+        self.graph, self.key = graph, zlib.crc32(graph)
+
+    @cached_property
+    def session(self):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
-        self.session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(self.graph, options, providers=["CPUExecutionProvider"])
+
+    def results(self, feed):
+        """Row by row, and remembered: most of a batch is padding, and every start runs the same self-check."""
+        rows = []
+        for row in range(len(next(iter(feed.values())))):
+            own = {name: array[row : row + 1] for name, array in feed.items()}
+            key = self.key, *((array.shape, zlib.crc32(array)) for array in own.values())
+            _RESULTS[key] = _RESULTS.pop(key, None) or self.session.run(None, own)
+            rows.append(_RESULTS[key])
+            if len(_RESULTS) > _MOST_RESULTS:
+                del _RESULTS[next(iter(_RESULTS))]
+        return map(np.concatenate, zip(*rows, strict=True))
 
     def run(self, placed, taken_early=None):
         """`placed` has each tensor's address and shape."""
@@ -38,7 +57,7 @@ class Graph:
                 output == other or not np.shares_memory(arrays[output], arrays[other]), f"{output} overlaps"
             )
         feed = {name: arrays[name] for name in self.signature.inputs} | (taken_early or {})
-        for name, result in zip(self.signature.outputs, self.session.run(None, feed), strict=True):
+        for name, result in zip(self.signature.outputs, self.results(feed), strict=True):
             require(
                 (result.shape, result.dtype) == (arrays[name].shape, arrays[name].dtype), f"{name}: misfit"
             )
