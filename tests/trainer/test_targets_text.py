@@ -9,7 +9,7 @@ from kgrrg.trainer.config import Config
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.evaluation.language import Protocol, protocol_words
 from kgrrg.trainer.stages.knowledge import Mined
-from kgrrg.trainer.stages.texts import choose_texts
+from kgrrg.trainer.stages.texts import TextChooser
 from kgrrg.trainer.targets.consensus import Consensus
 from kgrrg.trainer.targets.extractors import load_extractor
 from kgrrg.trainer.targets.sentences import asserted_by, clean_sentence, target_sentences, within_length
@@ -121,7 +121,6 @@ def test_the_scoring_protocol():
 
 def test_a_small_set_still_teaches_the_decoder_to_state_every_finding():
     studies = [study("The lungs are clear. No pleural effusion.")] * 5
-    stated = Counter(
-        name for _, text in choose_texts(studies, [], None, Config()).training for name in asserted_by(text)
-    )
+    texts = TextChooser(studies, [], STANDARD, None, Config()).from_reports()
+    stated = Counter(name for _, text in texts.training for name in asserted_by(text))
     assert min(stated[name] for name in STANDARD.names[1:]) > 100
