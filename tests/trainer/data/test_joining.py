@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from commands import run
 from kgrrg.trainer.data.formats import load_data
 from kgrrg.trainer.data.study import DataSet
 from kgrrg.trainer.errors import DataError
@@ -40,6 +41,15 @@ def test_an_image_on_two_given_sides_is_a_leak(tmp_path):
         DataSet.joined([first, second])
     second = replace(second, studies=(replace(second.studies[0], split="train"),))
     assert len({study.patient for study in DataSet.joined([first, second]).studies}) == 1
+
+
+def test_train_takes_several_sets_and_refuses_a_leak_between_them(tmp_path):
+    tables = [
+        write_site_table(tmp_path / f"{split}.csv", [{"image": "0.png", "edema": "1", "split": split}])
+        for split in ("train", "test")
+    ]
+    result = run("train", *tables, "--output", tmp_path / "checkpoint")
+    assert (result.exit_code, "would leak between splits" in result.stderr) == (1, True)
 
 
 def test_made_splits_are_joined_without_a_leak_or_a_refusal(tmp_path):
