@@ -19,7 +19,7 @@ from kgrrg_sdk import InputError, Reporter
 from kgrrg_sdk.backends.runtime import cpu_session
 from kgrrg_sdk.bundle import Bundle
 from kgrrg_sdk.findings.calls import decide, study_probabilities
-from kgrrg_sdk.findings.schema import MAIN_FINDINGS
+from kgrrg_sdk.findings.schema import STANDARD
 from kgrrg_sdk.imaging.codecs import stored_values
 from kgrrg_sdk.imaging.reading import read_image
 from kgrrg_sdk.text.labeller import asserted_findings
@@ -87,7 +87,7 @@ def test_another_hospitals_films_pass_the_gate_as_they_are(shared, reporter):
 
 def test_most_bedside_films_get_a_finding(shared, reporter):
     texts = [reporter.generate(path).text for path in (shared / "hannover").iterdir()]
-    assert np.mean([bool(asserted_findings(text) & set(MAIN_FINDINGS)) for text in texts]) >= 0.8
+    assert np.mean([bool(asserted_findings(text) & set(STANDARD.main_names)) for text in texts]) >= 0.8
     assert not any(map(find_defects, texts))
 
 
