@@ -6,7 +6,7 @@ DEV := .venv/$(BIN)
 # uv compiles nothing as it installs, so without cached bytecode each test process would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-kit
 
 # Installs the package as a user would, without torch, and drafts a public radiograph.
 demo:
@@ -24,8 +24,12 @@ lint: .venv/installed
 	$(DEV)/ruff format --check .
 	mkdir -p .mypy_path && ln -sfn .. .mypy_path/kgrrg
 	cd .mypy_path && MYPYPATH=..:../benchmarks ../$(DEV)/mypy --config-file ../pyproject.toml --cache-dir ../.mypy_cache \
-		-p kgrrg_sdk -p kgrrg.trainer -p kgrrg.export -m kgrrg.cli \
+		-p kgrrg_sdk -p kgrrg.trainer -p kgrrg.export -m kgrrg.cli -p gpu_kit \
 		$(patsubst benchmarks/%.py,-m %,$(wildcard benchmarks/*.py))
+
+# A folder to carry to a machine with a GPU and no network. For its options: make gpu-kit KIT=--help
+gpu-kit: .venv/installed
+	PYTHONPATH=benchmarks $(DEV)/python -m gpu_kit.build gpu-kit $(KIT)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

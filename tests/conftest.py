@@ -107,7 +107,7 @@ def tiny_bundle(tiny_checkpoint):
 
 
 @pytest.fixture(scope="session")
-def fp16_bundle(tmp_path_factory):
+def fp16_bundle(tmp_path_factory, traced_once):
     """The default model, with engines wherever TensorRT is installed."""
     from kgrrg.export.bundle import export_bundle
     from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gpu_kit.measures import Draft, parity
 from kgrrg_sdk import Reporter
 from kgrrg_sdk.backends.choice import GPU_DEVICES, is_installed
 from machine import has_gpu
@@ -42,6 +43,13 @@ def test_it_drafts_what_the_cpu_does(on_gpu, fp16_bundle, studies, beam):
 def test_threads_get_the_results_of_a_loop(on_gpu, studies):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(on_gpu.generate, studies)) == list(map(on_gpu.generate, studies))
+
+
+@pytest.mark.parametrize("batch_size", [3, 8, 12])
+def test_batches_get_the_results_of_a_loop(on_gpu, studies, batch_size):
+    alone = [on_gpu.generate(study, force=True) for study in studies]
+    batched = [outcome.report for outcome in on_gpu.generate_all(studies, force=True, batch_size=batch_size)]
+    assert parity(*([Draft.of(report) for report in side] for side in (batched, alone)))["within_limits"]
 
 
 def test_the_benchmark_runs(on_gpu, fp16_bundle):

@@ -1,0 +1,141 @@
+"""The GPU kit, made as `make gpu-kit` makes it, and rehearsed in an environment like a bare GPU machine's."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from packaging.requirements import Requirement
+
+from gpu_kit.build import build
+from gpu_kit.bundles import unpack
+from gpu_kit.runner import PARTS
+from kgrrg_sdk import KgrrgError
+from kgrrg_sdk.bundle import Bundle
+from machine import has_gpu
+
+pytestmark = [
+    pytest.mark.installs,
+    pytest.mark.skipif(sys.platform != "linux", reason="the kit's wheels are for Linux"),
+]
+no_gpu = pytest.mark.skipif(has_gpu(), reason="this machine can run the kit itself")
+
+ROOT = Path(__file__).parents[2]
+BARE = ("torch", "onnx", "onnxruntime", "cuda-bindings")
+OFFLINE = """import sys
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        raise SystemExit("the kit used the network")
+sys.addaudithook(refuse)
+"""
+
+
+@pytest.fixture(scope="module")
+def kit(tmp_path_factory, fp16_bundle):
+    """After `fp16_bundle`, whose traced graphs it reuses."""
+    folder = tmp_path_factory.mktemp("kit")
+    build(folder, "{}.{}".format(*sys.version_info))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def bare_python(tmp_path_factory):
+    """It has links to our copies of `BARE` and of what those require, nothing else, and no network."""
+    folder = tmp_path_factory.mktemp("bare")
+    venv.create(folder, symlinks=True)
+    site, wanted = next(folder.glob("lib/*/site-packages")), list(BARE)
+    for name in wanted:
+        package = metadata.distribution(name)
+        needs = map(Requirement, package.requires or ())
+        wanted += [n.name for n in needs if n.name not in wanted and (not n.marker or n.marker.evaluate())]
+        for top in {file.parts[0] for file in package.files} - {"..", "__pycache__", *os.listdir(site)}:  # noqa: PTH208
+            (site / top).symlink_to(package.locate_file(top))
+    (site / "offline.py").write_text(OFFLINE)
+    (site / "offline.pth").write_text("import offline")
+    return folder / "bin" / "python"
+
+
+def run(python, kit, folder, *arguments):
+    command = [python, kit / "run.py", "--studies", "2", "--batch-sizes", "1", *arguments]
+    environment = {"PATH": os.defpath, "HOME": str(folder), "OMP_NUM_THREADS": "1"}
+    ended = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert not ended.stderr
+    return ended, json.loads((folder / "gpu-record.json").read_text())
+
+
+def test_the_checkout_and_the_kit_leave_room_for_the_weights(kit):
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    listing = ["git", "ls-files", "-z", "--cached", "--", ".", ":!kgrrg_sdk/default_model"]
+    checkout = [ROOT / name for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0")]
+    carried = [Path(folder, name) for folder, _, names in os.walk(kit) for name in names]
+    weights = sum(path.stat().st_size for path in (ROOT / "kgrrg_sdk" / "default_model").rglob("*"))
+    assert weights <= 55e6
+    assert sum(path.stat().st_size for path in checkout + carried if path.is_file()) + 55e6 < 64 * 2**20
+
+
+def test_the_kit_makes_the_graphs_that_export_does(kit, fp16_bundle, tmp_path):
+    unpack(kit / "graphs", tmp_path / "fp32", tmp_path / "fp16")
+    ours, exported = Bundle(tmp_path / "fp16"), Bundle(fp16_bundle)
+    assert ours.manifest == exported.manifest
+    for name in exported.manifest.graphs:
+        made, real = (onnx.load_from_string(bundle.graph(name)).graph for bundle in (ours, exported))
+        assert made.node == real.node
+        for pair in zip(made.initializer, real.initializer, strict=True):
+            np.testing.assert_allclose(*map(numpy_helper.to_array, pair), rtol=1e-3, atol=1e-7)
+
+
+@no_gpu
+def test_a_rehearsal_on_a_bare_machine(kit, bare_python, tmp_path):
+    for module in ("pydicom", "msgspec", "PIL", "timm", "tensorrt_rtx", "kgrrg_sdk"):
+        assert subprocess.run([bare_python, "-I", "-c", f"import {module}"], capture_output=True).returncode
+    chosen = ["driver", "torch-fp32", "torch-fp16", "tensorrt-fp16", "cuda-fp16"]
+    ended, record = run(bare_python, kit, tmp_path, "--rehearse", "--parts", *chosen)
+    assert (ended.returncode, record["failed"]) == (0, {}), record["parts"]
+    assert "This is a rehearsal: no GPU was used" in record["rehearsal"]
+    assert (record["drafted_on_a_gpu"], record["card"]["name"]) == (False, "test double (no GPU)")
+    assert record["skipped"] == {
+        "tensorrt-fp16": "TensorRT is not installed",
+        "cuda-fp16": "onnxruntime-gpu is not installed",
+        "torch-fp16-uncaptured": "it is not among --parts",
+        "cpu-int8": "it is not among --parts",
+    }
+    full, half = record["parts"]["torch-fp32"], record["parts"]["torch-fp16"]
+    assert full["parity"]["cpu-fp32"]["largest_probability_difference"] <= 2e-4
+    assert 0 < half["parity"]["torch-fp32"]["largest_probability_difference"] <= 0.02
+    assert "warnings" not in half  # so each graph was captured
+    assert half["two_view_studies"] == 1
+    assert {"read", "vision", "decode", "total"} <= set(half["latency_ms"])
+    assert half["throughput_by_batch_size"]["1"]["against_one_by_one"]["same_text"] == 1
+
+
+@no_gpu
+def test_a_broken_part_and_a_missing_gpu_are_recorded_and_end_nothing(kit, bare_python, tmp_path):
+    broken = shutil.copytree(kit, kit.with_name("broken-kit"), symlinks=True)
+    (broken / "graphs" / "plan.json").write_text("{}")
+    ended, record = run(bare_python, broken, tmp_path, "--parts", "driver", "torch-fp16")
+    assert (ended.returncode, list(record["failed"]), list(record["parts"])) == (1, ["bundles"], list(PARTS))
+    assert "Traceback" in "".join(record["parts"]["bundles"]["log"])
+    assert "no NVIDIA driver was found" in record["skipped"]["torch-fp16"]
+    assert record["skipped"]["cpu-fp32"] == "the part `bundles` failed"
+    assert (record["rehearsal"], record["drafted_on_a_gpu"], record["card"]) == (False, False, None)
+    assert "No GPU drafted" in ended.stdout
+
+
+def test_a_kit_without_its_checkout_says_so(tmp_path):
+    launcher = shutil.copy(ROOT / "benchmarks" / "gpu_kit" / "launcher.py", tmp_path)
+    assert "cp -rL" in subprocess.run([sys.executable, launcher], capture_output=True, text=True).stderr
+
+
+def test_another_folder_is_not_replaced_by_a_kit(tmp_path):
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(KgrrgError, match="something other than a kit"):
+        build(tmp_path, "3.12")
