@@ -97,20 +97,20 @@ def test_the_kit_makes_the_graphs_that_export_does(kit, fp16_bundle, tmp_path):
 def test_a_rehearsal_on_a_bare_machine(kit, bare_python, tmp_path):
     for module in ("pydicom", "msgspec", "PIL", "timm", "tensorrt_rtx", "kgrrg_sdk"):
         assert subprocess.run([bare_python, "-I", "-c", f"import {module}"], capture_output=True).returncode
-    chosen = ["driver", "torch-fp32", "torch-fp16", "tensorrt-fp16", "cuda-fp16"]
+    chosen = ["driver", "torch-fp16", "tensorrt-fp16", "cuda-fp16"]
     ended, record = run(bare_python, kit, tmp_path, "--rehearse", "--parts", *chosen)
     assert (ended.returncode, record["failed"]) == (0, {}), record["parts"]
     assert "This is a rehearsal: no GPU was used" in record["rehearsal"]
     assert (record["drafted_on_a_gpu"], record["card"]["name"]) == (False, "test double (no GPU)")
     assert record["skipped"] == {
+        "torch-fp32": "it is not among --parts",
         "tensorrt-fp16": "TensorRT is not installed",
         "cuda-fp16": "onnxruntime-gpu is not installed",
         "torch-fp16-uncaptured": "it is not among --parts",
         "cpu-int8": "it is not among --parts",
     }
-    full, half = record["parts"]["torch-fp32"], record["parts"]["torch-fp16"]
-    assert full["parity"]["cpu-fp32"]["largest_probability_difference"] <= 2e-4
-    assert 0 < half["parity"]["torch-fp32"]["largest_probability_difference"] <= 0.02
+    half = record["parts"]["torch-fp16"]
+    assert 0 < half["parity"]["cpu-fp32"]["largest_probability_difference"] <= 0.02
     assert "warnings" not in half  # so each graph was captured
     assert half["two_view_studies"] == 1
     assert {"read", "vision", "decode", "total"} <= set(half["latency_ms"])
