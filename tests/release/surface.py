@@ -1,0 +1,252 @@
+"""The public surface, as a list of facts about each part of it. It uses public names only.
+
+To keep a release's, run `python surface.py FOLDER` with that release on the import path, after
+`write_stored.py`. It writes `FOLDER/surface.json`.
+"""
+
+import dataclasses
+import enum
+import importlib
+import inspect
+import json
+import re
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "support"))
+
+import numpy as np
+import typer
+from fastapi.testclient import TestClient
+
+import kgrrg_sdk
+from commands import run, succeed
+from dicom_files import save_dicom
+from kgrrg import cli
+from kgrrg.trainer.config import PRESETS
+from kgrrg.trainer.data.formats import load_data
+from kgrrg_sdk.services import Node, NodeSettings, create_app
+from phantoms import frontal, write_data_set
+
+#: The one kind of fact that a later release may drop, and may not add.
+REQUIRES = "requires "
+
+MODULES = ("kgrrg_sdk", "kgrrg_sdk.formats", "kgrrg_sdk.services", "kgrrg.cli", "kgrrg.trainer.config")
+FUNCTIONS = {"kgrrg.trainer.pipeline": "train", "kgrrg.trainer.data.formats": "load_data"}
+_PROTOCOLS = ("__enter__", "__exit__", "__iter__", "__len__", "__getitem__")
+
+
+def breaks(old, new):
+    """What a program that was written against `old` could trip over in `new`."""
+    found = [f"{subject} is gone" for subject in old if subject not in new]
+    for subject in old.keys() & new.keys():
+        before, now = set(old[subject]), set(new[subject])
+        found += [f"{subject} no longer {fact}" for fact in before - now if not fact.startswith(REQUIRES)]
+        found += [f"{subject} now {fact}" for fact in now - before if fact.startswith(REQUIRES)]
+    return sorted(found)
+
+
+def surface(stored):
+    """`stored` is an unpacked `stored.tar.xz`, which is changed."""
+    parts = [python_names(), commands(cli.app), outputs(stored), service(stored), environment()]
+    return {subject: sorted(set(facts)) for part in parts for subject, facts in part}
+
+
+def python_names():
+    command_functions = [command.callback for command in cli.app.registered_commands]
+    for name in MODULES:
+        module = importlib.import_module(name)
+        for member in getattr(module, "__all__", None) or _own_names(module):
+            value = getattr(module, member)
+            # A command's parameters are its flags, whose order means nothing.
+            yield from described(f"{name}.{member}", None if value in command_functions else value)
+    for name, member in FUNCTIONS.items():
+        yield from described(f"{name}.{member}", getattr(importlib.import_module(name), member))
+    yield "kgrrg.trainer.config.PRESETS", [f"has {name}" for name in PRESETS]
+
+
+def described(subject, value):
+    """A function, or a class and its methods."""
+    if not inspect.isclass(value):
+        yield subject, list(_call_facts(value)) if inspect.isfunction(value) else []
+        return
+    facts = [f"is a {base.__name__}" for base in value.__mro__[1:-1]]
+    if issubclass(value, enum.Enum):
+        yield subject, [f"has {member.name} = {member.value!r}" for member in value]
+        return
+    if not issubclass(value, BaseException):
+        facts += _call_facts(value)
+    if dataclasses.is_dataclass(value):
+        facts += [f"has the field {field.name}" for field in dataclasses.fields(value)]
+        facts += ["is frozen"] * value.__dataclass_params__.frozen
+    yield subject, facts
+    own = {name for base in value.__mro__ if base.__module__.startswith("kgrrg") for name in vars(base)}
+    for name in sorted(own - set(getattr(value, "__dataclass_fields__", ()))):
+        if not name.startswith("_") or name in _PROTOCOLS:
+            member = getattr(value, name)
+            yield f"{subject}.{name}", list(_call_facts(member)) if inspect.isroutine(member) else []
+
+
+def commands(app):
+    group = typer.main.get_command(app)
+    for name, command in {"": group, **group.commands}.items():
+        facts, arguments = [], 0
+        for parameter in command.params:
+            if parameter.param_type_name == "argument":
+                label = f"argument {(arguments := arguments + 1)}"
+                facts.append(f"takes {label}")
+            else:
+                label = parameter.opts[0]
+                kind = "the switch" if parameter.is_flag else "a value for"
+                facts += [f"takes {kind} {flag}" for flag in parameter.opts + parameter.secondary_opts]
+            default = f"has {label} default to {_shown(parameter.default)}"
+            facts.append(f"{REQUIRES}{label}" if parameter.required else default)
+            facts += [f"takes many of {label}"] * (parameter.multiple or parameter.nargs == -1)
+            facts += [f"takes {label} {_shown(choice)}" for choice in getattr(parameter.type, "choices", ())]
+            for end in ("min", "max"):
+                if (bound := getattr(parameter.type, end, None)) is not None:
+                    facts.append(f"{REQUIRES}a {end} of {bound} for {label}")
+        yield f"kgrrg {name}".strip(), facts
+
+
+def outputs(stored):
+    """The keys of each JSON output, and the attributes of what the calls return."""
+    model, image = ("--model", stored / "bundle"), stored / "images" / "frontal3.png"
+    dicom = save_dicom(stored / "chest.dcm", frontal(np.random.default_rng(0), True, True))
+    refused = save_dicom(stored / "ct.dcm", frontal(np.random.default_rng(0)), Modality="CT")
+    data = write_data_set(stored / "data", (("train", 4), ("val", 4), ("test", 4)))
+    for subject, *arguments in (
+        ("a draft", "generate", image, *model, "--device", "cpu", "--format", "json"),
+        ("a refusal", "generate", refused, *model, "--device", "cpu", "--format", "json"),
+        ("FHIR", "generate", dicom, *model, "--device", "cpu", "--format", "fhir"),
+        ("doctor", "doctor", *model, "--format", "json"),
+        ("spool", "spool", stored / "spool", "--format", "json"),
+        ("evaluate", "evaluate", data, *model, "--device", "cpu", "--no-meteor", "--format", "json"),
+    ):
+        lines = run(*arguments).stdout.splitlines()
+        yield f"the JSON of {subject}", list(keys(list(map(json.loads, lines))))
+    header = succeed("graph", *model).stdout.splitlines()[0]
+    yield "the table of graph", [f"has {name} at {place}" for place, name in enumerate(header.split(","))]
+    studies = load_data(data)
+    yield "a data set", _attributes(studies)
+    yield "a data set's study", _attributes(studies.studies[0])
+
+
+def service(stored):
+    reporter = kgrrg_sdk.Reporter(stored / "bundle", "cpu")
+    yield "a Reporter", _attributes(reporter)
+    yield "a Reporter's description", _attributes(reporter.description)
+    with Node(reporter, NodeSettings(spool=stored / "new-spool", port=0)) as node:
+        yield "a Node", _attributes(node) + [f"counts {state}" for state in node.counts()]
+        app = create_app(reporter, node=node)
+        client = TestClient(app, base_url="http://127.0.0.1", client=("127.0.0.1", 50000))
+        image = (stored / "images" / "frontal3.png").read_bytes()
+        for subject, answer in {
+            "health": client.get("/health"),
+            "a draft": client.post("/v1/reports", files={"files": image}),
+            "a refusal": client.post("/v1/reports", content=b"no image"),
+            "a wrong query": client.post("/v1/reports?beam=0", content=image),
+        }.items():
+            yield f"the HTTP answer to {subject}", [f"is {answer.status_code}", *keys(answer.json())]
+        yield "the metrics", list(_metric_facts(client.get("/metrics").text))
+    yield "the service", [f"answers {method} {r.path}" for r in app.routes for method in r.methods]
+    for path, methods in app.openapi()["paths"].items():
+        for method, operation in methods.items():
+            yield f"{method.upper()} {path}", list(_operation_facts(operation))
+
+
+def environment():
+    root = Path(cli.__file__).parent
+    sources = [
+        root / "cli.py",
+        *(p for part in ("kgrrg_sdk", "trainer") for p in (root / part).rglob("*.py")),
+    ]
+    reading = re.compile(
+        r'environ\.get\("(\w+)"|getenv\("(\w+)"|"(\w+)" (?:not )?in os\.environ|envvar="(\w+)"'
+    )
+    found = ("".join(groups) for path in sources for groups in reading.findall(path.read_text("utf-8")))
+    yield "the environment", [f"has {name} read" for name in found]
+
+
+def keys(value, path=""):
+    """Each key's path, and the type of its value unless that is null."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield f"has {path}.{key}"
+            yield from keys(item, f"{path}.{key}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from keys(item, f"{path}[]" if path else "")
+    elif value is not None:
+        yield f"gives {path} as {({str: 'text', bool: 'true or false'}).get(type(value), 'a number')}"
+
+
+def unpack(folder, target):
+    with tarfile.open(folder / "stored.tar.xz") as archive:
+        archive.extractall(target, filter="data")
+    return target
+
+
+def _own_names(module):
+    for name, value in vars(module).items():
+        is_ours = (getattr(value, "__module__", None) or "").startswith("kgrrg")
+        if not name.startswith("_") and (is_ours or isinstance(value, dict | typer.Typer)):
+            yield name
+
+
+def _call_facts(function):
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for place, parameter in enumerate(parameters):
+        name = parameter.name
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            yield f"takes any {parameter.kind.description} arguments"
+            continue
+        if parameter.kind is not parameter.KEYWORD_ONLY:
+            yield f"takes {name} at {place}"
+        if parameter.kind is not parameter.POSITIONAL_ONLY:
+            yield f"takes {name} by name"
+        if parameter.default is parameter.empty:
+            yield f"{REQUIRES}{name}"
+        else:
+            yield f"has {name} default to {_shown(parameter.default)}"
+
+
+def _shown(value):
+    if dataclasses.is_dataclass(value):
+        return f"a {type(value).__name__}"
+    return repr(
+        value.value if isinstance(value, enum.Enum) else str(value) if isinstance(value, Path) else value
+    )
+
+
+def _attributes(value):
+    return [f"has {name}" for name in dir(value) if not name.startswith("_")]
+
+
+def _operation_facts(operation):
+    yield f"is called {operation['operationId']}"
+    yield from (f"documents {code}" for code in operation["responses"])
+    yield from (f"takes {kind}" for kind in operation.get("requestBody", {}).get("content", ()))
+    for parameter in operation.get("parameters", ()):
+        name, schema = f"{parameter['name']} in the {parameter['in']}", parameter["schema"]
+        yield (
+            f"{REQUIRES}{name}" if parameter["required"] else f"has {name} default to {schema.get('default')}"
+        )
+        yield from (f"takes {name} as {choice}" for choice in schema.get("enum", ()))
+
+
+def _metric_facts(page):
+    for name, kind in re.findall(r"^# TYPE (kgrrg_\w+) (\w+)", page, re.MULTILINE):
+        yield f"have the {kind} {name}"
+    for name, labels in re.findall(r"^(kgrrg_\w+)\{(.*)\}", page, re.MULTILINE):
+        for label, value in re.findall(r'(\w+)="(.*?)"', labels):
+            yield f"label {name} with {label}" + f" {value}" * (label in ("status", "state"))
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    with tempfile.TemporaryDirectory() as work:
+        facts = surface(unpack(folder, Path(work)))
+    (folder / "surface.json").write_text(json.dumps(facts, indent=1, sort_keys=True) + "\n")

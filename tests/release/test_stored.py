@@ -1,0 +1,121 @@
+"""What 12b2a3a stored still opens whole. `write_stored.py` made it, and its results, with that commit."""
+
+import json
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from surface import unpack
+
+from commands import succeed
+from kgrrg.trainer.checkpoint import load_checkpoint
+from kgrrg_sdk import Reporter
+from kgrrg_sdk.formats import to_json
+from kgrrg_sdk.services import Node, NodeSettings, Peer, spooled_studies
+from peers import Pacs, wait_for
+
+RELEASE = Path(__file__).parent / "12b2a3a"
+ROUNDING = 0.03  # of int8 probabilities, between processors
+
+
+@pytest.fixture
+def expected(tmp_path, monkeypatch):
+    """Its results. The stored folders are in the working folder, as they were then."""
+    monkeypatch.chdir(unpack(RELEASE, tmp_path))
+    return json.loads(Path("expected.json").read_text())
+
+
+def drafted(bundle, expected):
+    with Reporter(bundle, "cpu") as reporter:
+        return [json.loads(to_json(reporter.generate(draft["sources"]))) for draft in expected["drafts"]]
+
+
+def assert_same_drafts(drafts, expected):
+    for now, then in zip(drafts, expected["drafts"], strict=True):
+        for key in ("report", "warnings", "model", "licence"):
+            assert now[key] == then[key]
+        for key in ("findings", "views"):
+            for item, old in zip(now[key], then[key], strict=True):
+                assert {name: item[name] for name in old} == pytest.approx(old, abs=ROUNDING)
+
+
+def test_the_bundle_drafts_the_same(expected):
+    drafts = drafted("bundle", expected)
+    assert_same_drafts(drafts, expected)
+    assert len({draft["report"] for draft in drafts}) >= 4
+    assert {draft["bundle_hash"] for draft in drafts} == {expected["drafts"][0]["bundle_hash"]}
+    assert succeed("graph", "--model", "bundle").stdout == expected["graph"]
+
+
+def test_the_bundle_keeps_what_was_indexed_and_takes_more(expected):
+    def quoted(bundle):
+        report = Reporter(bundle, "cpu").generate("images/frontal3.png")
+        return {
+            neighbour.id: neighbour.report for neighbour in report.evidence.neighbours if neighbour.report
+        }
+
+    then = expected["drafts"][3]["evidence"]["neighbours"]
+    assert quoted("bundle") == {item["id"]: item["report"] for item in then if item["report"]} != {}
+    Path("more.csv").write_text(
+        "study,image,view,report\nlater,images/frontal3.png,PA,The heart is enlarged.\n"
+    )
+    succeed("index", "more.csv", "--model", "bundle", "--output", "larger", "--with-text")
+    assert quoted("larger") == quoted("bundle") | {"later": "The heart is enlarged."}
+
+
+def test_the_checkpoint_gives_the_same_outputs(expected):
+    model = load_checkpoint(Path("checkpoint")).model
+    then = {name: torch.from_numpy(array) for name, array in np.load("outputs.npz").items()}
+    seen = model.vision(then["pixels"])
+    memory = model.fusion(seen.tokens, then["entity_vectors"], then["entity_bias"], then["findings"])
+    now = {
+        "visual_tokens": seen.tokens,
+        "logits": seen.logits,
+        "embedding": seen.embedding,
+        "maps": seen.maps,
+        "inspection": model.inspector.probabilities(then["pixels"][0]),
+        "log_probs": model.decoder(then["tokens"], memory).log_softmax(-1),
+    }
+    torch.testing.assert_close(now, {name: then[name] for name in now}, atol=1e-3, rtol=1e-3)
+
+
+def test_the_checkpoint_exports_to_the_same_drafts(expected):
+    succeed("export", "checkpoint", "--no-encoder", "--output", "exported")
+    assert_same_drafts(drafted("exported", expected), expected)
+
+
+def test_todays_node_finishes_the_spools_work(expected):
+    def listed():
+        studies = json.loads(json.dumps([asdict(study) for study in spooled_studies(Path("spool"))]))
+        return [comparable(study) for study in studies]
+
+    def comparable(study):
+        kept = {name: study[name] for name in expected["spool"][0]}
+        return kept | {"received": datetime.fromisoformat(study["received"])}
+
+    before = listed()
+    assert before == list(map(comparable, expected["spool"]))
+    assert [(study["status"], study["undelivered"]) for study in before] == [
+        ("drafted", 0),
+        ("refused", 0),
+        ("drafted", 1),
+        ("waiting", 0),
+    ]
+    with Pacs() as pacs:
+        settings = NodeSettings(
+            spool=Path("spool"), port=0, send=Peer.parse(pacs.address), quiet_seconds=0, retention_days=10**5
+        )
+        with Node(Reporter("bundle", "cpu"), settings) as node:
+            wait_for(lambda: len(pacs.received) >= 2 and not node.counts()["undelivered"])
+    after = listed()
+    assert after[:3] == [*before[:2], before[2] | {"undelivered": 0}]
+    assert (after[3]["status"], after[3]["image_count"]) == ("drafted", 2)
+
+    owed, new = sorted(pacs.received, key=lambda sr: sr.StudyInstanceUID)
+    assert [[owed.SOPInstanceUID], [new.SOPInstanceUID]] == [study["report_uids"] for study in after[2:]]
+    assert expected["waiting_text"] in "".join(
+        item.value for item in new.iterall() if item.keyword == "TextValue"
+    )
