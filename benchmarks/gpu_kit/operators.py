@@ -14,7 +14,7 @@ from onnx import TensorProto
 from torch import Tensor
 from torch.nn import functional as F
 
-Sizes = Sequence[int]
+Sizes = list[int] | tuple[int, ...]
 
 TYPES = {
     TensorProto.FLOAT: torch.float32,
@@ -145,7 +145,8 @@ def _split(
 # Indices are flattened first, since PyTorch reads one without axes back to the host.
 def _gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis %= x.ndim
-    taken = x[(*[slice(None)] * axis, indices.reshape(-1))]
+    cuts: list[slice | Tensor] = [slice(None)] * axis
+    taken = x[(*cuts, indices.reshape(-1))]
     return taken.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 

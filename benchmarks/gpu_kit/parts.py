@@ -132,14 +132,15 @@ def drafting(job: Job) -> Results:
     warm_up = [] if job.rehearse else studies[:_WARM_UP]
     reports = [reporter.generate(study.paths, force=True) for study in warm_up + studies][len(warm_up) :]
     drafts = [Draft.of(report) for report in reports]
-    job.path(f"{job.part}.drafts").write_text(json.dumps(drafts))
     yield "distinct_texts", len({draft.text for draft in drafts})
     yield "two_view_studies", sum(len(report.views) == 2 for report in reports)
     compared = {
         other: parity(drafts, [Draft(*draft) for draft in json.loads(saved.read_text())])
         for other in ("cpu-fp32", "torch-fp32")
-        if other != job.part and (saved := job.path(f"{other}.drafts")).exists()
+        if (saved := job.path(f"{other}.drafts")).exists()
     }
+    if all(result["within_limits"] for result in compared.values()):  # or later parts would fail by its fault
+        job.path(f"{job.part}.drafts").write_text(json.dumps(drafts))
     yield "parity", compared
     yield "latency_ms", latency(reports)
 

@@ -167,6 +167,6 @@ def _add(record: dict[str, Any], part: str, result: dict[str, Any]) -> None:
     record["card"] = result.pop("card", record["card"])
     if (status := result["status"]) != "passed":
         record[status][part] = result["reason"]
-    elif "parity" in result and not (part.startswith("cpu") or record["rehearsal"]):
+    if "parity" in result and not (part.startswith("cpu") or record["rehearsal"]):
         record["drafted_on_a_gpu"] = True
     print(f"{status:<8} {part:<22} {result.get('reason', '')}".rstrip(), flush=True)
