@@ -116,6 +116,5 @@ def test_todays_node_finishes_the_spools_work(expected):
 
     owed, new = sorted(pacs.received, key=lambda sr: sr.StudyInstanceUID)
     assert [[owed.SOPInstanceUID], [new.SOPInstanceUID]] == [study["report_uids"] for study in after[2:]]
-    assert expected["waiting_text"] in "".join(
-        item.value for item in new.iterall() if item.keyword == "TextValue"
-    )
+    text = "".join(item.value for item in new.iterall() if item.keyword == "TextValue")
+    assert expected["waiting_text"] in text.replace("[*]", "")  # the mark of what was not assessed
