@@ -73,7 +73,7 @@ def _module_outputs(vision: VisionEncoder, ranges: Ranges, pixels: Tensor) -> _B
 
 def _graph_tensors(graph: onnx.ModelProto, pixels: Tensor) -> dict[str, Floats]:
     # The tokens come from the whole backbone, and not from the head.
-    upstream, wanted = {"visual_tokens"}, set()
+    upstream, wanted = {"visual_tokens"}, set[str]()
     for node in reversed(graph.graph.node):
         if not upstream.isdisjoint(node.output):
             upstream.update(node.input)

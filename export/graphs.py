@@ -12,7 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
+from kgrrg.export.errors import TracingError
 from kgrrg.export.modules import FusionGraph, InspectorGraph, StepGraph
+from kgrrg.trainer.errors import first_line
 from kgrrg.trainer.model.network import ReportModel
 from kgrrg_sdk.backends.interface import TOP_K, VISION_OUTPUTS, Rows
 from kgrrg_sdk.bundle import RETRIEVER_GRAPH, Signature, TensorType
@@ -94,17 +96,23 @@ def to_onnx(spec: GraphSpec, inputs: dict[str, Tensor]) -> onnx.ModelProto:
     # The exporter reports at length on its own internals. Parity, checked next, is what counts.
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            spec.module.eval(),
-            spec.arguments([inputs[name] for name in spec.axes]),
-            input_names=list(spec.axes),
-            output_names=spec.outputs,
-            dynamic_shapes=spec.arguments(shapes),
-            opset_version=OPSET,
-            dynamo=True,
-            verbose=False,
-        )
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                spec.module.eval(),
+                spec.arguments([inputs[name] for name in spec.axes]),
+                input_names=list(spec.axes),
+                output_names=spec.outputs,
+                dynamic_shapes=spec.arguments(shapes),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
+        raise TracingError(
+            f"{spec.name}.onnx: PyTorch cannot export this network: {first_line(cause)}"
+        ) from error
     assert program is not None
     graph = program.model_proto
     strip_metadata(graph)

@@ -124,7 +124,7 @@ def _ranges(graph: onnx.GraphProto, activations: dict[str, Activation], last_sta
 
 def _with_followers(graph: onnx.GraphProto, layers: set[str], ranges: Ranges) -> list[str]:
     """`layers`, and the sums and rectifiers of their results, so that tensors stay in int8 between them."""
-    names, in_int8 = [], set()
+    names, in_int8 = [], set[str]()
     for node in graph.node:
         terms = node.input if node.op_type == "Add" else node.input[:1]
         follows = node.op_type in ("Add", *_RECTIFIERS) and not in_int8.isdisjoint(terms)

@@ -7,6 +7,7 @@ import timm
 import torch
 
 import phantoms
+from kgrrg.export.errors import TracingError
 from kgrrg.export.fp16 import to_half
 from kgrrg.export.graphs import GraphSpec, to_onnx
 from kgrrg.export.int8 import quantise_vision
@@ -98,6 +99,17 @@ def test_int8_takes_every_kind_of_layer_and_leaves_in_float_what_it_would_spoil(
     ranges["backbone.stages_2.downsample"] = (-1e4, 1e4)  # as if one channel had outliers
     assert 0.8 < int8_share() < whole
     assert "stay in fp32: stage 3's convolutions, stage 3's grouped convolutions\n" in caplog.text
+
+
+def test_a_network_without_an_onnx_form_is_a_clear_error():
+    class Branching(torch.nn.Module):
+        def forward(self, pixels):
+            return pixels if pixels.sum() > 0 else -pixels
+
+    with pytest.raises(TracingError, match=r"vision\.onnx: PyTorch cannot export this network: .+"):
+        to_onnx(
+            GraphSpec("vision", Branching(), {"pixels": {0: "batch"}}, ["y"]), {"pixels": torch.ones(2, 2)}
+        )
 
 
 def test_the_packaged_checkpoint_of_format_1_gives_what_it_gave():

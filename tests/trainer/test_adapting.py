@@ -14,6 +14,8 @@ import torch
 import phantoms
 import tiny
 from commands import run, succeed
+from dicom_files import save_dicom
+from kgrrg.export import speculation
 from kgrrg.export.bundle import export_bundle
 from kgrrg.export.indexing import update as indexing
 from kgrrg.trainer import pipeline
@@ -25,14 +27,15 @@ from kgrrg.trainer.model.text_encoder import TextEncoder
 from kgrrg_sdk import Reporter
 from kgrrg_sdk.bundle import Bundle
 from kgrrg_sdk.formats import to_fhir, to_html, to_sr, to_text
+from kgrrg_sdk.imaging.reading import read_image
 
 
-def write_table(folder, count, normal="The pulmonary vasculature is normal."):
-    rng, rows = np.random.default_rng(1), [("study", "image", "view", "report")]
+def write_table(folder, count, normal="The pulmonary vasculature is normal.", **columns):
+    rng, rows = np.random.default_rng(1), [("study", "image", "view", "report", *columns)]
     for number in range(count):
         image = phantoms.save_png(folder / f"{number}.png", phantoms.frontal(rng, big_heart=number % 2))
         heart = "The heart is enlarged." if number % 2 else "Patchy lingular scarring."
-        rows.append((f"site-{number}", image.name, "PA", f"FINDINGS: {heart} {normal}"))
+        rows.append((f"site-{number}", image.name, "PA", f"FINDINGS: {heart} {normal}", *columns.values()))
     with (folder / "site.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)
     return folder / "site.csv"
@@ -151,18 +154,24 @@ def test_fine_tuning_a_small_set_keeps_the_gate_and_takes_an_edited_graph(
 def test_fine_tuning_a_large_set_refits_the_gate(tiny_checkpoint, tmp_path, monkeypatch):
     monkeypatch.setattr(pipeline, "LEAST_ALONE", 10)
     config = tiny.quick(starting.settings_of(tiny_checkpoint))
-    pipeline.train(
-        load_data(write_table(tmp_path, 24)), tmp_path / "tuned", config, start_from=tiny_checkpoint
-    )
+    data = load_data(write_table(tmp_path, 24, effusion="?"))
+    pipeline.train(data, tmp_path / "tuned", config, start_from=tiny_checkpoint)
     tuned = load_checkpoint(tmp_path / "tuned")
     assert set(tuned.knowledge.graph.counts()) > set(
         load_checkpoint(tiny_checkpoint).knowledge.graph.counts()
     )
+    was, now = (
+        {label.name: label.one_view for label in checkpoint.record.description.findings.labels}
+        for checkpoint in (load_checkpoint(tiny_checkpoint), tuned)
+    )
+    assert (now["effusion"] == was["effusion"], now["cardiomegaly"] == was["cardiomegaly"]) == (True, False)
     prototypes = tuned.model.prototypes
     assert (bool(prototypes[0].any()), bool(prototypes[1].any())) == (True, False)  # the site has no laterals
 
 
-def test_a_site_adds_25_findings_without_reports_and_loses_none_of_the_parents(tiny_checkpoint, tmp_path):
+def test_a_site_adds_25_findings_without_reports_and_loses_none_of_the_parents(
+    tiny_checkpoint, tmp_path, monkeypatch
+):
     config = starting.settings_of(tiny_checkpoint)
     config = replace(
         config.with_epochs(1), decoder_training=replace(config.decoder_training, epochs=9, batch_size=16)
@@ -176,10 +185,12 @@ def test_a_site_adds_25_findings_without_reports_and_loses_none_of_the_parents(t
     pixels = torch.linspace(-1, 1, 4096).view(1, 1, 64, 64)
     torch.testing.assert_close(tuned.model.vision(pixels).logits[..., :14], first.model.vision(pixels).logits)
 
+    monkeypatch.setattr(speculation, "_MOST_DRAFTS", 20)
     export_bundle(tmp_path / "tuned", tmp_path / "bundle", with_encoder=False)
     reporter = Reporter(tmp_path / "bundle")
     for number, expected in enumerate([[], ["sign y"], ["sign x"], ["sign x", "sign y"]]):
-        report = reporter.generate(image := tmp_path / f"{number}.png", force=True)
+        image = save_dicom(tmp_path / "film.dcm", read_image(tmp_path / f"{number}.png") / 255)
+        report = reporter.generate(image, force=True)
         assert re.findall(r"(sign \w) is present", report.text.lower()) == expected
         assert [f.name.replace("_", " ") for f in report.findings[14:] if f.present] == expected
     for document in (to_text(report), to_html(report, image), to_fhir(report, image), to_sr(report, image)):

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import torch
-from timm.layers import LayerNorm2d
+from timm.layers.norm import LayerNorm2d
 from torch import Tensor, nn
 from torch.nn import functional as F
 

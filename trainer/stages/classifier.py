@@ -67,6 +67,7 @@ def learn_findings(
     features = extract_features(vision, training + validation, images, config.seed, slot)
     if out_of_fold:
         features = with_out_of_fold(features, out_of_fold, training, validation, data.schema)
-    inherited = teacher and teacher.inherited(unknown, [study.views[0] for study in validation], features)
+    frontals = [study.views[0] for study in validation]
+    inherited = teacher.inherited(unknown, frontals, features) if teacher else None
     head = calibrate(validation + training if out_of_fold else validation, features, data.schema, inherited)
     return Classifier(vision, activation_ranges(vision, sample), features, head, slot)

@@ -44,8 +44,8 @@ def without_one_sided_labels(data: DataSet) -> DataSet:
 
 def untaught(data: DataSet) -> list[str]:
     """The labels that no training study knows."""
-    unknown = np.isnan(label_matrix(data.training, data.schema)).all(axis=0)
-    return list(compress(data.schema.names, unknown))
+    columns = np.isnan(label_matrix(data.training, data.schema)).T
+    return list(compress(data.schema.names, map(np.all, columns)))
 
 
 def image_targets(studies: Sequence[Study], schema: Schema, least_code_count: int) -> Targets:
