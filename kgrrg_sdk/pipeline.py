@@ -6,7 +6,7 @@ read ▶ gate ▶ encode ▶ choose views ▶ classify ▶ retrieve ▶ decode �
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from kgrrg_sdk.description import OperatingPoint
 from kgrrg_sdk.errors import InputError
 from kgrrg_sdk.findings.calls import decide, study_probabilities
 from kgrrg_sdk.imaging.gate import Inspection, inspect_images
+from kgrrg_sdk.imaging.second_look import second_look
 from kgrrg_sdk.knowledge.evidence import retrieve
 from kgrrg_sdk.report import Evidence, Finding, Report
 from kgrrg_sdk.scheduling.stopwatch import Stopwatch
@@ -102,6 +103,7 @@ class Pipeline:
         with stopwatch.stage("vision"):
             _together(self._encode, jobs)
         with stopwatch.stage("gate"):
+            _each(self._look_again, jobs)
             _each(self._choose_views, jobs)
         with stopwatch.stage("retrieve"):
             _together(self._classify, jobs)
@@ -120,6 +122,25 @@ class Pipeline:
         features = self._backend.encode(np.stack([seen.pixels for job in jobs for seen in job.inspections]))
         for job, own in zip(jobs, _image_rows(jobs), strict=True):
             job.features = ViewFeatures(*(output[own] for output in features))
+
+    def _look_again(self, job: _Job) -> None:
+        """Put a part of an image in its place, where a border or a long film misled the gate."""
+        images = list(job.read.images)
+        for row, (image, embedding) in enumerate(zip(images, job.features.embedding, strict=True)):
+            first = job.inspections[row]
+            if look := second_look(
+                image.displayed, first, embedding, self._backend, self._model, self._prototypes
+            ):
+                pixels, geometry = look.prepared
+                images[row] = replace(
+                    image, pixels=pixels, geometry=geometry, warnings=image.warnings + look.warnings
+                )
+                job.inspections[row] = look.inspection
+                pairs = zip(job.features, look.features, strict=True)
+                job.features = ViewFeatures(
+                    *(np.concatenate([old[:row], new, old[row + 1 :]]) for old, new in pairs)
+                )
+        job.read = replace(job.read, images=tuple(images))
 
     def _choose_views(self, job: _Job) -> None:
         job.selection = choose_views(

@@ -59,7 +59,7 @@ class View:
 
     It was given `turns` quarter turns clockwise, and perhaps `inverted`, before the model read it.
     `heat_maps` has each label's log-odds for the cells of a square grid over the image, as turned and with its
-    flat borders cut, and `geometry` maps a place in that grid back to the image as stored.
+    borders cut, and `geometry` maps a place in that grid back to the image as stored.
     `fingerprint` lets a format check that it is given the same image again.
     """
 

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from kgrrg_sdk.formats.originals import Original
-from kgrrg_sdk.imaging.preprocess import robust_range, within_borders
+from kgrrg_sdk.imaging.preprocess import robust_range
 from kgrrg_sdk.report import Finding, View
 
 _LONGER_SIDE, _MAP_SIDE = 720, 360
@@ -15,7 +15,10 @@ _COOL, _HOT, _OPACITY = np.array([235, 50, 20]), np.array([255, 225, 60]), 0.7
 def picture_of(original: Original) -> Image.Image:
     """Cropped and put right as for the model, but in its own proportions and contrast."""
     view, radiograph = original.view, original.radiograph
-    cropped = radiograph.pixels[within_borders(radiograph.pixels)]
+    left, top, right, bottom = np.rint(
+        np.multiply(view.geometry.crop, radiograph.pixels.shape[::-1] * 2)
+    ).astype(int)
+    cropped = radiograph.pixels[top:bottom, left:right]
     low, high = robust_range(cropped)
     grey = np.clip((cropped - low) / (high - low), 0, 1)
     size = np.multiply(cropped.shape, radiograph.shape) / radiograph.pixels.shape

@@ -21,6 +21,8 @@ _DOUBTFUL = "the image does not look like an upright, positive chest radiograph"
 _SURE = 0.9
 _SURE_OF_MIRROR = 0.99
 _LEAST_WHOLE = 0.8  # warns of under 1% of validation frontals
+_LUNGS = (0.2, 0.65), (0.2, 0.8)  # the rows and columns of a frontal that hold no background
+_MOST_BLACK = 0.06  # of those. No film of 4,682 from five collections has 2%.
 _RADIOGRAPHY = {"", "CR", "DX", "DR", "RG", "OT", "SC"}
 _UNLEARNT_VIEWS = {"RLD", "LLD", "RLO", "LLO", "RAO", "LAO", "RPO", "LPO"}  # decubitus and oblique
 _ADULT_YEARS = 18
@@ -97,8 +99,18 @@ def judge(inspection: Inspection, distances: Floats, max_distance: float, header
         warnings.append("the chest may not be whole in the frame; the draft cannot speak for what is cut off")
     if not objection and projection == "frontal" and seen[MIRROR][1] >= _SURE_OF_MIRROR:
         warnings.append("the image looks mirrored, or shows dextrocardia; check left and right")
+    if not objection and projection == "frontal" and _is_burnt_out(inspection.pixels):
+        warnings.append(
+            "much of the lungs is burnt out to black; the draft cannot speak for what is lost there"
+        )
     warnings += _tag_warnings(header, projection)
     return Verdict(projection, distance, tuple(warnings), tag_objection(header) or objection, whole)
+
+
+def _is_burnt_out(pixels: Pixels) -> bool:
+    """Whether a prepared frontal's lungs are clipped. Equalising leaves every clipped pixel at -1."""
+    lungs = pixels[tuple(slice(int(start * len(pixels)), int(stop * len(pixels))) for start, stop in _LUNGS)]
+    return bool(np.mean(lungs <= -0.99) > _MOST_BLACK)
 
 
 def tag_objection(header: Header) -> str | None:

@@ -57,6 +57,6 @@ def _is_picture(values: NDArray[Any], bit: int) -> bool:
         beyond = np.flatnonzero(((lines < lowest) | (lines >= lowest + span)).reshape(len(lines), -1).any(1))
         sample = lines[beyond[:: 1 + len(beyond) // _SAMPLED_ROWS]].astype(np.int64) - lowest
         steps = np.abs(np.diff(sample, axis=1)[np.diff(sample & span, axis=1) != 0])
-        changes, carries = changes + steps.size, carries + np.count_nonzero(steps < span // 2)
+        changes, carries = changes + steps.size, carries + int(np.count_nonzero(steps < span // 2))
         roughness.append(np.abs(np.diff(sample % span, axis=1)).mean() / span)
     return bool(carries > _LEAST_CARRIES * changes or min(roughness) > _ROUGHEST)

@@ -21,6 +21,9 @@ _SMALLEST_CROP = 0.15  # of each side
 _BINS = 256
 _STRIP = 32
 
+#: The rows and columns of a part of an image.
+Window = tuple[slice, slice]
+
 
 class Prepared(NamedTuple):
     """A model's input, and where it lies in the image that it was made from."""
@@ -29,10 +32,18 @@ class Prepared(NamedTuple):
     geometry: Geometry
 
 
-def prepare(image: Pixels, size: int) -> Prepared:
-    """Crop flat borders, squash to `size` × `size` and equalise the histogram into [-1, 1]."""
+def prepare(image: Pixels, size: int, field: Window | None = None) -> Prepared:
+    """Crop flat borders, squash to `size` × `size` and equalise the histogram into [-1, 1].
+
+    With `field`, only that part of the shrunk image is used.
+    """
     image = shrink(image)
-    (height, width), (rows, columns) = image.shape, within_borders(image)
+    (height, width), (rows, columns) = image.shape, within_borders(image[field] if field else image)
+    if field:
+        rows, columns = (
+            slice(outer.start + inner.start, outer.start + inner.stop)
+            for outer, inner in zip(field, (rows, columns), strict=True)
+        )
     crop = (columns.start / width, rows.start / height, columns.stop / width, rows.stop / height)
     return Prepared(equalise(resize(image[rows, columns], size)), Geometry(crop))
 
@@ -62,7 +73,7 @@ def resize(image: Pixels, size: int) -> Pixels:
     return np.asarray(Image.fromarray(image).resize((size, size), Image.Resampling.BILINEAR))
 
 
-def within_borders(image: Pixels) -> tuple[slice, slice]:
+def within_borders(image: Pixels) -> Window:
     """The rows and columns that are left without the outer ones that are flat, whatever their shade."""
     low, high = robust_range(image)
     tolerance = _FLAT_SPREAD * (high - low)

@@ -37,6 +37,7 @@ class Image:
     fingerprint: int
     is_small: bool  # than the model's input
     warnings: tuple[str, ...]
+    displayed: Pixels  # before it was prepared, for a second look
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,16 @@ def _read_image(source: Source, name: str, size: int) -> Image:
     warnings = radiograph.warnings
     if is_small := min(radiograph.shape) < size:
         warnings += (f"the image has under {size} pixels a side, so findings may be lost",)
-    return Image(name, radiograph.header, pixels, geometry, radiograph.fingerprint, is_small, warnings)
+    return Image(
+        name,
+        radiograph.header,
+        pixels,
+        geometry,
+        radiograph.fingerprint,
+        is_small,
+        warnings,
+        radiograph.pixels,
+    )
 
 
 def _is_an_image(source: Source) -> bool:
