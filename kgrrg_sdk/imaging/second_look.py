@@ -13,9 +13,8 @@ from kgrrg_sdk.imaging.header import Header
 from kgrrg_sdk.imaging.preprocess import Prepared, Window, prepare
 
 _TYPICAL = 0.5  # of the gate's limit: a whole chest this near is not searched for a border
-_LARGEST_FIELD = (
-    0.75  # of an accepted image. A narrower border, unless noisy, is one that the model learnt with.
-)
+# Of an accepted image. A narrower border, unless noisy, is one that the model learnt with.
+_LARGEST_FIELD = 0.75
 _NEARER = 0.85  # of an accepted image's distance, which its field must beat
 _UPPER_PARTS = [(0.8, 1.0), (0.8, 0.8), (0.7, 1.0), (0.7, 0.8), (0.6, 1.0), (0.6, 0.8)]  # height and width
 _ONLY_UPPER_PART = "the chest fills little of the image, so only its upper part was read"

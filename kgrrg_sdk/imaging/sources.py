@@ -144,7 +144,8 @@ def _copy_of_dataset(dataset: Dataset) -> Dataset:
     with guarded("cannot read the data set"):
         # Element by element: this reads deferred values, and leaves the open file and cached pixels behind.
         elements = Dataset({tag: dataset.get_item(tag) for tag in list(dataset.keys())})
-        elements.set_original_encoding(*dataset.original_encoding, dataset.original_character_set)
+        implicit, little_endian = dataset.original_encoding
+        elements.set_original_encoding(implicit, little_endian, dataset.original_character_set)
         if hasattr(dataset, "file_meta"):
             elements.file_meta = dataset.file_meta
         return copy.deepcopy(elements)
