@@ -121,7 +121,7 @@ def _unpack_wheels(kit: Path, site: Path) -> dict[str, str]:
     unpacked = {}
     for wheel in sorted((kit / "wheels").glob("*.whl")):
         name, version, *_ = wheel.name.split("-")
-        if not _version(name):
+        if not (_version(name) or _version(f"{name}-gpu")):  # onnxruntime would hide onnxruntime-gpu
             with zipfile.ZipFile(wheel) as archive:
                 archive.extractall(site)
             unpacked[name] = version
