@@ -48,7 +48,7 @@ def test_the_recipe_for_onnxruntime_gpu_installs_and_upgrades(tmp_path):
     if not has_gpu():
         recipe = recipe.replace("[cuda,cudnn]", "")  # gigabytes that nothing here could load
     checkout = shutil.copytree(
-        ROOT, tmp_path / "checkout", ignore=shutil.ignore_patterns(".*", "build", "*.work")
+        ROOT, tmp_path / "checkout", ignore=shutil.ignore_patterns(".*", "build", "*.work", "gpu-kit")
     )
     shell = environment(tmp_path / "venv")
 
