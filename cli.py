@@ -76,6 +76,9 @@ class Split(StrEnum):
 Data = Annotated[
     Path, Argument(help="A CSV table of your studies, an annotation.json, or a public collection's folder.")
 ]
+DataSets = Annotated[
+    list[Path], Argument(help="One or more data sets: CSV tables of your studies, or public collections.")
+]
 Model = Annotated[Path | None, Option(help="A bundle's folder.", show_default="the packaged model")]
 DeviceOption = Annotated[Device, Option(help="`auto` takes the best that works, and says why.")]
 Beam = Annotated[int | None, Option(min=1, max=10, help="1 is greedy search.", show_default="the model's")]
@@ -270,9 +273,7 @@ def spool(
 
 @app.command()
 def train(
-    data: Annotated[
-        list[Path], Argument(help="One or more data sets: CSV tables of your studies, or public collections.")
-    ],
+    data: DataSets,
     output: Annotated[Path, Option(help="The checkpoint's folder.")] = Path("checkpoint"),
     preset: Annotated[
         Preset, Option(help="`paper` is the paper's recipe, and wants a GPU.")
@@ -326,8 +327,7 @@ def train(
         from kgrrg.trainer import pipeline
         from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT
         from kgrrg.trainer.config import PRESETS
-        from kgrrg.trainer.data.formats import load_data
-        from kgrrg.trainer.data.study import DataSet
+        from kgrrg.trainer.data.formats import load_all
         from kgrrg.trainer.engine.hardware import accelerator, keep_freed_memory
         from kgrrg.trainer.options import Options
         from kgrrg.trainer.start import default_start, settings_of
@@ -353,7 +353,7 @@ def train(
         keep_freed_memory()
         if not accelerator().is_main_process:
             logging.getLogger("kgrrg").setLevel(logging.ERROR)
-        studies = DataSet.joined([load_data(path) for path in dict.fromkeys(data)]).under(licence)
+        studies = load_all(data).under(licence)
         pipeline.train(
             studies, output, config, name, keep_work, start or default_start(studies, config), graph
         )
@@ -408,7 +408,7 @@ def export(
 
 @app.command()
 def evaluate(
-    data: Data,
+    data: DataSets,
     model: Model = None,
     split: Annotated[
         Split, Option(help="Make every choice on val. `all` is for data that the model never saw.")
@@ -428,7 +428,7 @@ def evaluate(
     with _plain_errors(extra="evaluate"):
         import msgspec
 
-        from kgrrg.trainer.data.formats import load_data
+        from kgrrg.trainer.data.formats import load_all
         from kgrrg.trainer.evaluation.evaluate import evaluate
         from kgrrg.trainer.evaluation.page import save_evaluation
         from kgrrg.trainer.evaluation.table import format_evaluation
@@ -436,7 +436,7 @@ def evaluate(
         reporter = _open_reporter(model, device, threads, operating_point)
         if output:
             output.mkdir(parents=True, exist_ok=True)
-        result = evaluate(load_data(data), reporter, split.value, beam, frontal_only, meteor)
+        result = evaluate(load_all(data), reporter, split.value, beam, frontal_only, meteor)
         if output:
             save_evaluation(result, output)
         typer.echo(msgspec.json.encode(result) if format is Format.json else format_evaluation(result))

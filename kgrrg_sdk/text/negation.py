@@ -24,7 +24,7 @@ class Status(StrEnum):
 
 _SEPARATOR = (
     r"(?<![^ ])(?:(?P<stop>(?:, )?(?:and )?(?:but|however|although|though|except|aside from|apart from|other than"
-    r"|besides|otherwise|whereas|while|yet(?! \w+ed)|despite|after|following|post|s/p|because|only|just"
+    r"|besides|otherwise|whereas|while|yet(?! \w+ed)|despite|positive for|after|following|post|s/p|because|only|just"
     r"|(?<!tent )(?<!ible )(?<!ated )(?:with|w)|(?=there (?:is|are|has|have|remains?) )there))"
     r"|(?P<relative>(?:, )?which)"
     r"|(?P<either>(?:, )?(?:or|nor|and/or))|(?P<both>(?:, )?(?:and|as well as))|(?P<comma>,)"

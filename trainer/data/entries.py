@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kgrrg.trainer.data.annotations import Annotation, Group
 from kgrrg.trainer.data.splits import check_split, with_made_split
 from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg.trainer.errors import DataError
@@ -37,6 +38,8 @@ class Entry:
     split: str = ""
     marks: Mapping[str, Mark] = field(default_factory=dict)  # those that it lacks are read from the report
     codes: frozenset[str] = frozenset()
+    annotations: tuple[Annotation, ...] = ()
+    groups: frozenset[Group] = frozenset()
 
 
 class Unusable:
@@ -103,6 +106,11 @@ def _marks(group: Sequence[Entry]) -> dict[str, Mark]:
     return {name: max(entry.marks.get(name, Mark.EMPTY) for entry in group) for name in names}
 
 
+def _groups(group: Sequence[Entry]) -> frozenset[Group]:
+    """One for each trait, from the first row that gives it."""
+    return frozenset({own.trait: own for entry in reversed(group) for own in entry.groups}.values())
+
+
 def _study_of(group: Sequence[Entry], labelling: Labelling, source: Path) -> Study:
     first, report = group[0], max((entry.report for entry in group), key=any)
     splits = set()
@@ -128,4 +136,8 @@ def _study_of(group: Sequence[Entry], labelling: Labelling, source: Path) -> Stu
         labels=labels.present,
         codes=first.codes,
         unknown=labels.unknown,
+        annotations=tuple(
+            dict.fromkeys(place for entry in group if entry.image for place in entry.annotations)
+        ),
+        groups=_groups(group),
     )

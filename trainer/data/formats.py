@@ -1,12 +1,15 @@
 """Tell which format a data set is in, and read it."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from kgrrg.trainer.data.iu import REPORTS_TABLE, load_iu
 from kgrrg.trainer.data.mimic import find_table, load_mimic
+from kgrrg.trainer.data.nih import ENTRIES_TABLE, load_nih
 from kgrrg.trainer.data.open_i import load_open_i, report_files
 from kgrrg.trainer.data.r2gen import load_r2gen
+from kgrrg.trainer.data.rsna import LABELS_TABLE, load_rsna
 from kgrrg.trainer.data.site_table import load_site_table
 from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg.trainer.data.tables import read_table
@@ -25,13 +28,24 @@ def load_data(path: Path, with_splits: bool = True) -> DataSet:
         return load_iu(path)
     if find_table(path, "split") or find_table(path, "metadata"):
         return load_mimic(path)
+    if any(path.glob(ENTRIES_TABLE)):
+        return load_nih(path)
+    if any(path.glob(LABELS_TABLE)):
+        return load_rsna(path)
     if (path / "annotation.json").exists():
         return load_r2gen(path / "annotation.json")
     if report_files(path):
         return load_open_i(path)
     raise DataError(
-        f"{path} holds none of the Indiana, MIMIC-CXR-JPG and R2Gen layouts; for your own studies, give the "
+        f"{path} holds none of the Indiana, MIMIC-CXR-JPG, NIH, RSNA and R2Gen layouts; for your own studies, give the "
         "CSV table itself, with the columns study, image and report"
+    )
+
+
+def load_all(paths: Path | Sequence[Path]) -> DataSet:
+    """One or more data sets as one. See `DataSet.joined`."""
+    return DataSet.joined(
+        [load_data(path) for path in ([paths] if isinstance(paths, Path) else dict.fromkeys(paths))]
     )
 
 

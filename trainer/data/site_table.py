@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from kgrrg.trainer.data.annotation_columns import ANNOTATION_COLUMN, annotation_columns, annotations_of
+from kgrrg.trainer.data.annotations import CHEST_TUBE, Group, groups_of
 from kgrrg.trainer.data.entries import Entry, Unusable, assemble
 from kgrrg.trainer.data.screening import screen
 from kgrrg.trainer.data.site_findings import site_schema
@@ -26,24 +28,35 @@ VIEWS = {
     "": "",
 }
 
+_FINDING_COLUMN = re.compile(f"{OWN_COLUMN.pattern}|{ANNOTATION_COLUMN.pattern}")
+_TUBE = "chest_tube"
+_TUBES = {Mark.PRESENT: Group(CHEST_TUBE, "in place"), Mark.ABSENT: Group(CHEST_TUBE, "none")}
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
 
 
 def load_site_table(path: Path, with_splits: bool = True) -> DataSet:
     """The table's studies. Image paths are relative to it. Without `with_splits`, every study is `extra`."""
-    optional = ["report", "patient", "view", "split", *LABEL_COLUMNS]
-    if not (rows := read_table(path, ("study", "image"), optional, OWN_COLUMN, tell_unused=True)):
+    optional = ["study", "report", "patient", "view", "split", "sex", "age", _TUBE, *LABEL_COLUMNS]
+    if not (rows := read_table(path, ["image"], optional, _FINDING_COLUMN, tell_unused=True)):
         raise DataError(f"{path}: no study can be used")
     try:
-        columns = label_columns(rows[0])
+        places = annotation_columns(rows[0])
+        columns = label_columns(column for column in rows[0] if column not in places)
     except ValueError as error:
         raise DataError(f"{path}: {error}") from error
-    if not columns and "report" not in rows[0]:
+    if not (columns or places or "report" in rows[0]):
         raise DataError(
             f"{path}: the table needs a report column, or label columns such as effusion or finding:NAME"
         )
-    schema = site_schema(path, columns.values())
-    if unmarked := [name for name in schema.names[len(STANDARD) :] if name not in columns.values()]:
+    if "study" not in rows[0]:
+        if "report" in rows[0]:  # Evidence would cite the study, and a file's name may be a patient's.
+            raise DataError(f"{path}: the first row must name the columns, and it lacks study")
+        for row in rows:
+            row["study"] = row.given("image") or f"row {row.number}"
+    schema = site_schema(path, [*columns.values(), *places.values()])
+    if unmarked := [
+        name for name in schema.names[len(STANDARD) :] if name not in (columns | places).values()
+    ]:
         logger.info(
             "%s: these findings have no column, and are read from the reports: %s", path, ", ".join(unmarked)
         )
@@ -57,7 +70,7 @@ def load_site_table(path: Path, with_splits: bool = True) -> DataSet:
                 "may now be the same; format that column as text and enter it again"
             )
         if row.term("study"):
-            entry = _entry_of(row, columns, path.parent, unusable)
+            entry = _entry_of(row, columns, places, path.parent, unusable)
             entry = replace(entry, patient=entry.patient or patients.get(entry.study, ""))
             entries.append(entry if with_splits else replace(entry, split="extra"))
         else:
@@ -65,7 +78,9 @@ def load_site_table(path: Path, with_splits: bool = True) -> DataSet:
     return assemble(SITE, screen(entries, unusable), unusable, schema)
 
 
-def _entry_of(row: Row, columns: Mapping[str, str], folder: Path, unusable: Unusable) -> Entry:
+def _entry_of(
+    row: Row, columns: Mapping[str, str], places: Mapping[str, str], folder: Path, unusable: Unusable
+) -> Entry:
     entry = Entry(
         f"row {row.number}",
         row.term("study"),
@@ -82,7 +97,14 @@ def _entry_of(row: Row, columns: Mapping[str, str], folder: Path, unusable: Unus
             raise ValueError("the image is empty")
         if (view := VIEWS.get(row.term("view").lower())) is None:
             raise ValueError(f"the view is {row['view'][:20]!r}; use frontal, lateral, PA, AP or nothing")
+        image, marks, annotations = folder / row["image"].replace("\\", "/"), dict(entry.marks), []
+        for finding, mark, own in annotations_of(row, places, image, folder):
+            marks[finding] = max(mark, marks.get(finding, Mark.EMPTY))
+            annotations += own
+        groups = groups_of(row.term("view"), row.term("sex"), row.term("age"))
+        if tube := _TUBES.get(marks_of(row, {_TUBE: _TUBE}).get(_TUBE, Mark.EMPTY)):
+            groups |= {tube}
     except ValueError as error:
         unusable.add(entry.place, str(error))
         return entry
-    return replace(entry, image=folder / row["image"].replace("\\", "/"), view=view)
+    return replace(entry, image=image, view=view, marks=marks, annotations=tuple(annotations), groups=groups)

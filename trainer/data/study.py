@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from kgrrg.trainer.data.annotations import Annotation, Group
 from kgrrg.trainer.errors import DataError
 from kgrrg_sdk.findings.schema import NO_FINDING, STANDARD, Schema
 
@@ -27,6 +28,8 @@ class Study:
     labels: frozenset[str]  # the findings that are present; `no_finding` follows from them
     codes: frozenset[str]  # finer terms, used as extra targets for the vision encoder
     unknown: frozenset[str] = frozenset()  # the findings that are neither present nor absent
+    annotations: tuple[Annotation, ...] = ()
+    groups: frozenset[Group] = frozenset()
 
     @property
     def views(self) -> tuple[Path, ...]:

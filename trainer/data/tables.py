@@ -103,6 +103,17 @@ def read_table(
     return result
 
 
+def images_by_stem(folder: Path, pattern: str) -> dict[str, Path]:
+    """The files under the folders that match `pattern`, by name without suffix. Copies often change the suffix."""
+    files = (
+        path
+        for top in sorted(folder.glob(pattern), reverse=True)
+        for path in top.rglob("*")
+        if path.is_file()
+    )
+    return {path.stem: path for path in files}
+
+
 def _find_header(lines: Sequence[str], columns: Collection[str]) -> tuple[int, str]:
     """The number of lines above it, and its delimiter: spreadsheets in many languages use semicolons."""
     for number, line in enumerate(lines[: _MOST_TITLE_LINES + 1]):

@@ -14,6 +14,7 @@ from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.evaluation.controls import choose_fixed_report, from_shuffled_images, nearest_reports
 from kgrrg.trainer.evaluation.findings import FindingScores, score_finding
 from kgrrg.trainer.evaluation.language import Protocol
+from kgrrg.trainer.evaluation.marks import MarkScores, score_marks
 from kgrrg.trainer.evaluation.statistics import (
     Estimate,
     auroc,
@@ -21,6 +22,7 @@ from kgrrg.trainer.evaluation.statistics import (
     over_known_cells,
     over_known_columns,
 )
+from kgrrg.trainer.evaluation.subgroups import SubgroupScore, score_subgroups
 from kgrrg.trainer.evaluation.texts import TextScores, Truth, score_texts, stated_table
 from kgrrg_sdk import Report, Reporter, __version__
 
@@ -56,6 +58,8 @@ class Evaluation:
     studies_with_text: int
     total_studies: int  # in all splits
     automatic_split: bool
+    subgroups: list[SubgroupScore]
+    marks: dict[str, MarkScores]
 
 
 def evaluate(
@@ -115,6 +119,8 @@ def evaluate(
         studies_with_text=len(with_text),
         total_studies=len(data.studies),
         automatic_split=data.automatic_split,
+        subgroups=score_subgroups(studies, truth, probabilities, schema),
+        marks=score_marks(studies, reports),
     )
 
 

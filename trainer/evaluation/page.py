@@ -14,7 +14,15 @@ from tabulate import tabulate
 
 from kgrrg.trainer.evaluation.evaluate import Evaluation
 from kgrrg.trainer.evaluation.findings import FindingScores
-from kgrrg.trainer.evaluation.table import Table, finding_table, heading, summary, text_table
+from kgrrg.trainer.evaluation.table import (
+    Table,
+    finding_table,
+    heading,
+    mark_table,
+    subgroup_table,
+    summary,
+    text_table,
+)
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
@@ -42,9 +50,15 @@ def to_html(result: Evaluation) -> str:
 {_text_section(result)}
 <h2>Findings</h2>
 {_html_table(finding_table(result))}
+{_section("By group", subgroup_table(result))}
+{_section("Readers' marks", mark_table(result))}
 {_plot_sections(result)}
 </html>
 """
+
+
+def _section(title: str, table: Table) -> str:
+    return f"<h2>{title}</h2>\n{_html_table(table)}" if table else ""
 
 
 def _text_section(result: Evaluation) -> str:

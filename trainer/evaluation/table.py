@@ -23,7 +23,7 @@ def format_evaluation(result: Evaluation) -> str:
     """The whole evaluation as plain text."""
     tables = (
         tabulate(table, "firstrow", disable_numparse=True)
-        for table in (text_table(result), finding_table(result))
+        for table in (text_table(result), finding_table(result), subgroup_table(result), mark_table(result))
         if table
     )
     return "\n\n".join([heading(result), *tables, "\n".join(summary(result))])
@@ -88,6 +88,30 @@ def finding_table(result: Evaluation) -> Table:
             for name, scores in result.findings.items()
         ),
     ]
+
+
+def subgroup_table(result: Evaluation) -> Table:
+    """AUROC by group. Empty if the data set names no groups."""
+    rows = [
+        [
+            _listed([score.finding]),
+            f"{score.trait}: {score.value}",
+            str(score.studies),
+            str(score.positives),
+            _figure(score.auroc),
+        ]
+        for score in result.subgroups
+    ]
+    return [["", "group", "known", "positives", "AUROC"], *rows] if rows else []
+
+
+def mark_table(result: Evaluation) -> Table:
+    """Readers' boxes and outlines. Empty if the data set has none."""
+    rows = [
+        [_listed([name]), str(scores.marks), _figure(scores.found), _figure(scores.denied)]
+        for name, scores in result.marks.items()
+    ]
+    return [["", "marks", "found", "denied by the text"], *rows] if rows else []
 
 
 def summary(result: Evaluation) -> list[str]:
