@@ -93,6 +93,7 @@ def read_study(study: Study, size: int) -> StudyImages:
     names, images, faults = source_names(sources), [], []
     for source, name in zip(sources, names, strict=True):
         try:
+            source = detached(source) if isinstance(source, Readable) else source  # A stream reads only once.
             images.append(_read_image(source, name, size))
         except InputError as error:
             faults.append(type(error)(f"{name}: {error}"))
