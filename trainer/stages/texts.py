@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -93,8 +94,11 @@ class TextChooser:
         return self._stated(consensus.normal_part, *lessons)
 
     def from_labels(self, deniable: Collection[str]) -> Texts:
-        """For studies without reports: a plain statement of each finding, and then a few of `deniable` denied."""
-        ranked = sorted((f for f in self.schema if f.name in deniable), key=lambda finding: not finding.main)
+        """For studies without reports: a plain statement of each finding, and then the commonest `deniable` denied."""
+        counts = Counter(name for study in self.training for name in study.labels)
+        ranked = sorted(
+            (f for f in self.schema if f.name in deniable), key=lambda f: (not f.main, -counts[f.name])
+        )
         sentences = (("there", "is", "no", *chain(*split_sentences(finding.words))) for finding in ranked)
         claims = {sentence: sentence_claims(sentence, self.schema) for sentence in sentences}
         denials = [s for s, said in claims.items() if said.denied and not said.asserted][:_MOST_DENIALS]
