@@ -61,6 +61,7 @@ Pleura: Effusion: none. Pneumothorax: small. => -eff +ptx
 """
 _SCOPE = """
 No pneumothorax, large right pleural effusion. => -ptx +eff
+Negative for pneumothorax, positive for effusion. => -ptx +eff
 No edema and the heart is enlarged. => -edema +heart
 No edema, heart enlarged. => -edema +heart
 No edema, cardiomegaly is present. => -edema +heart
