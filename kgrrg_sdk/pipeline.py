@@ -16,7 +16,7 @@ from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.backends.interface import Backend, FusionInput, ViewFeatures
 from kgrrg_sdk.bundle import SPECULATION_FILE, Bundle
 from kgrrg_sdk.decoding.decoder import ReportDecoder
-from kgrrg_sdk.decoding.review import marked_sentences, text_warnings
+from kgrrg_sdk.decoding.review import marked_sentences, text_warnings, with_every_finding
 from kgrrg_sdk.decoding.search import Hypothesis
 from kgrrg_sdk.decoding.speculation import NgramTable
 from kgrrg_sdk.description import OperatingPoint
@@ -167,7 +167,7 @@ class Pipeline:
         for job, best in zip(
             jobs, self._decoder.decode(self._backend, studies, beams, stopwatch), strict=True
         ):
-            job.best = best
+            job.best = with_every_finding(best, job.findings, self._model)
 
     def _report(self, job: _Job, timings: dict[str, float]) -> Report:
         head = self._model.findings

@@ -3,11 +3,25 @@
 from collections.abc import Sequence
 
 from kgrrg_sdk.decoding.search import Hypothesis
-from kgrrg_sdk.description import FindingHead
+from kgrrg_sdk.description import FindingHead, ModelDescription
 from kgrrg_sdk.findings.schema import NO_FINDING
 from kgrrg_sdk.report import Finding, Sentence
 from kgrrg_sdk.text.labeller import sentence_claims
 from kgrrg_sdk.text.sentences import to_prose
+
+
+def with_every_finding(best: Hypothesis, findings: Sequence[Finding], model: ModelDescription) -> Hypothesis:
+    """`best`, led by the schema's own statement of each present finding that search had no room or words for."""
+    if best.finished or not model.decoding.keep_findings:
+        return best
+    schema, draft = model.findings.schema, best.draft
+    stated = [
+        tuple(schema[finding.name].statement.split())
+        for finding in findings
+        if finding.present and finding.name not in draft.asserted and schema[finding.name].statement
+    ]
+    asserted = draft.asserted.union(*(sentence_claims(words, schema).asserted for words in stated))
+    return best._replace(draft=draft._replace(sentences=(*stated, *draft.sentences), asserted=asserted))
 
 
 def marked_sentences(best: Hypothesis, head: FindingHead) -> tuple[Sentence, ...]:

@@ -120,7 +120,3 @@ def _definition(name: str, keys: Mapping[str, Any], terms: Mapping[str, str]) ->
 
 #: The paper's 14 labels. Training starts from them; a trained model's own are in its description.
 STANDARD = Schema.from_toml(Path(__file__).with_name("standard.toml").read_text("utf-8"))
-
-# For the trainer alone, until it reads each data set's schema.
-LABELS, MAIN_FINDINGS = STANDARD.names, ("cardiomegaly", "opacity", "atelectasis", "effusion", "edema")
-with_implied, label_row = STANDARD.with_parents, STANDARD.flags

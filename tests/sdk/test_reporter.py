@@ -18,7 +18,7 @@ from dicom_files import REAL_CHEST, save_dicom
 from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT, load_checkpoint
 from kgrrg_sdk import BundleError, KgrrgError, Reporter, find_studies
 from kgrrg_sdk.bundle import BUNDLE, DEFAULT_BUNDLE, DEFAULT_MODEL, Bundle
-from kgrrg_sdk.findings.schema import LABELS
+from kgrrg_sdk.findings.schema import STANDARD
 from kgrrg_sdk.text.labeller import asserted_findings
 from machine import lacks_vnni, program
 
@@ -30,7 +30,7 @@ def test_a_real_radiograph_gets_a_report_that_reads_it(reporter):
     assert asserted_findings(report.text) == present
     assert all(sentence[0].isupper() for sentence in report.text.split(". "))
     assert report.text.endswith(".")
-    assert tuple(finding.name for finding in report.findings) == LABELS
+    assert tuple(finding.name for finding in report.findings) == STANDARD.names
     assert "pneumothorax" in report.not_assessed
     scores = [neighbour.score for neighbour in report.evidence.neighbours]
     assert (len(scores), scores) == (10, sorted(scores, reverse=True))

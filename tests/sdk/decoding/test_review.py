@@ -1,0 +1,15 @@
+from dataclasses import replace
+
+from kgrrg_sdk.backends.cpu import CpuBackend
+from kgrrg_sdk.bundle import DEFAULT_BUNDLE, Bundle
+from kgrrg_sdk.pipeline import Pipeline, Request
+from kgrrg_sdk.text.labeller import asserted_findings
+
+
+def test_a_draft_that_runs_out_of_room_still_states_every_finding(chest):
+    bundle = Bundle(DEFAULT_BUNDLE)
+    bundle.model = replace(bundle.model, max_tokens=6)
+    (report,) = Pipeline(CpuBackend(bundle, 1), bundle, "sensitive").run([Request(chest, 3, False)])
+    present = {finding.name for finding in report.findings if finding.present}
+    assert (asserted_findings(report.text), len(present) > 1) == (present, True)
+    assert report.warnings == ("the draft reached its length limit, and may be incomplete",)
