@@ -50,6 +50,7 @@ class _Job:
     inspections: list[Inspection] = field(init=False)
     features: ViewFeatures = field(init=False)
     selection: Selection = field(init=False)
+    probabilities: Floats = field(init=False)
     findings: tuple[Finding, ...] = field(init=False)
     query: Floats = field(init=False)
     fusion_input: FusionInput = field(init=False)
@@ -106,7 +107,8 @@ class Pipeline:
             _each(self._look_again, jobs)
             _each(self._choose_views, jobs)
         with stopwatch.stage("retrieve"):
-            _together(self._classify, jobs)
+            _each(self._classify, jobs)
+            _together(self._make_queries, jobs)
         return jobs
 
     def _read(self, job: _Job) -> None:
@@ -125,21 +127,17 @@ class Pipeline:
 
     def _look_again(self, job: _Job) -> None:
         """Put a part of an image in its place, where a border or a long film misled the gate."""
-        images = list(job.read.images)
-        for row, (image, embedding) in enumerate(zip(images, job.features.embedding, strict=True)):
-            first = job.inspections[row]
+        images, embeddings = list(job.read.images), job.features.embedding
+        for row, (image, first) in enumerate(zip(images, job.inspections, strict=True)):
             if look := second_look(
-                image.displayed, first, embedding, self._backend, self._model, self._prototypes
+                image.displayed, first, embeddings[row], self._backend, self._model, self._prototypes
             ):
-                pixels, geometry = look.prepared
-                images[row] = replace(
-                    image, pixels=pixels, geometry=geometry, warnings=image.warnings + look.warnings
+                images[row], job.inspections[row] = (
+                    image.cropped(look.prepared, look.warnings),
+                    look.inspection,
                 )
-                job.inspections[row] = look.inspection
-                pairs = zip(job.features, look.features, strict=True)
-                job.features = ViewFeatures(
-                    *(np.concatenate([old[:row], new, old[row + 1 :]]) for old, new in pairs)
-                )
+                for old, new in zip(job.features, look.features, strict=True):
+                    old[row] = new[0]
         job.read = replace(job.read, images=tuple(images))
 
     def _choose_views(self, job: _Job) -> None:
@@ -147,15 +145,17 @@ class Pipeline:
             job.read, job.inspections, job.features, self._model, self._prototypes, job.request.force
         )
 
-    def _classify(self, jobs: Sequence[_Job]) -> None:
-        head = self._model.findings
-        for job in jobs:
-            job.query = study_probabilities(head, job.selection.features.logits)
-            job.findings = decide(head, job.query, self._operating_point)
+    def _classify(self, job: _Job) -> None:
+        job.probabilities = study_probabilities(self._model.findings, job.selection.features.logits)
+        job.findings = decide(self._model.findings, job.probabilities, self._operating_point)
+
+    def _make_queries(self, jobs: Sequence[_Job]) -> None:
+        """Neighbours are retrieved by the findings' probabilities, unless the model has a retriever."""
+        queries = [job.probabilities for job in jobs]
         if self._model.retrieval.retriever:
-            queries = self._backend.query(np.stack([job.selection.frontal for job in jobs]))
-            for job, query in zip(jobs, queries, strict=True):
-                job.query = query
+            queries = list(self._backend.query(np.stack([job.selection.frontal for job in jobs])))
+        for job, query in zip(jobs, queries, strict=True):
+            job.query = query
 
     def _retrieve(self, job: _Job) -> None:
         job.fusion_input, job.evidence = retrieve(

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast, get_args
 
@@ -57,12 +58,12 @@ class Reporter:
         _check_count("threads", threads)
         if operating_point not in get_args(OperatingPoint):
             raise ValueError(f"operating_point must be balanced or sensitive, not {operating_point!r}")
-        self._operating_point, self._threads = operating_point, threads or usable_cores()
+        self._operating_point, self._threads = operating_point, int(threads or usable_cores())
         # Importing pydicom takes as long as loading the graphs, which leaves Python's lock free meanwhile.
         with ThreadPoolExecutor(1) as pool:
             imported = pool.submit(importlib.import_module, "kgrrg_sdk.pipeline")
             folder = None if model is None else Path(model)
-            backend, bundle, self.device_reason = choose_device(folder, device, threads)
+            backend, bundle, self.device_reason = choose_device(folder, device, threads and int(threads))
         #: The model's name, labels, thresholds, validation figures and licence.
         self.description = bundle.model
         self.bundle_hash = bundle.stored.hash
@@ -141,10 +142,10 @@ class Reporter:
         _check_count("batch_size", batch_size)
         if is_one_study(studies):
             raise TypeError("generate_all takes many studies, such as a list, or what find_studies returns")
-        workers, size = workers or self._workers, batch_size or self._batch_size
+        workers, size = int(workers or self._workers), int(batch_size or self._batch_size)
         if isinstance(studies, Sized) and len(studies):
             # Smaller batches, if full ones would leave a worker idle.
-            size = batch_size or min(size, math.ceil(len(studies) / workers))
+            size = size if batch_size else min(size, math.ceil(len(studies) / workers))
             workers = min(workers, math.ceil(len(studies) / size))
         requests = (
             study if isinstance(study, UnusableFile) else self._request(detached_study(study), beam, force)
@@ -227,7 +228,7 @@ class Reporter:
 
 
 def _check_count(name: str, count: int | None) -> None:
-    if count is not None and not (isinstance(count, int) and count >= 1):
+    if count is not None and not (isinstance(count, Integral) and count >= 1):
         raise ValueError(f"{name} must be a whole number, at least 1")
 
 

@@ -80,8 +80,8 @@ class CpuBackend:
 
     def _session(self, name: str) -> Session:
         threads = 1 if name in self._on_one_thread else self._threads
-        # A forked child has none of its parent's threads, and so needs sessions of its own.
-        key = name, threads, 0 if threads == 1 else os.getpid()
+        # A forked child has none of its parent's threads, only their locks, and so needs sessions of its own.
+        key = name, threads, os.getpid()
         if key not in self._sessions:
             try:
                 self._sessions[key] = cpu_session(self._graphs[name], threads, spin=name == "decoder_step")

@@ -29,12 +29,12 @@ except (ImportError, AttributeError) as error:
 Session: TypeAlias = onnxruntime.InferenceSession
 
 _ERRORS_ONLY = 3
-_threaded: "weakref.WeakSet[Session]" = weakref.WeakSet()
+_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
 
 def _keep_inherited_sessions() -> None:
     """Freeing one in a forked child would wait for ever for threads that only the parent has."""
-    for session in _threaded:
+    for session in _sessions:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
 
 
@@ -47,8 +47,7 @@ def cpu_session(graph: bytes | str, threads: int | None = None, spin: bool = Fal
     session = Session(
         graph, _options(threads, spin), providers=["CPUExecutionProvider"], enable_fallback=False
     )
-    if threads != 1:
-        _threaded.add(session)
+    _sessions.add(session)
     return session
 
 

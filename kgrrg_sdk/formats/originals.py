@@ -12,7 +12,8 @@ from pydicom import Dataset
 from kgrrg_sdk.errors import InputError, StudyError
 from kgrrg_sdk.imaging.guard import guarded
 from kgrrg_sdk.imaging.header import code_of, text_of
-from kgrrg_sdk.imaging.reading import Radiograph, Source, is_list_of_sources, peek, read_radiograph
+from kgrrg_sdk.imaging.reading import Radiograph, peek, read_radiograph
+from kgrrg_sdk.imaging.sources import Source, is_list_of_sources
 from kgrrg_sdk.report import Report, View
 from kgrrg_sdk.studies.discovery import is_collection
 

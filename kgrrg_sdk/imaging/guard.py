@@ -30,7 +30,9 @@ def guarded(fault: str) -> Iterator[None]:
 
     pydicom quotes header values, and so patient data, in its warnings, logs and exceptions. None gets out.
     """
-    warnings.filterwarnings("ignore", category=_AnyWarningWhileReading)
+    # Only if need be, since a change to the filters makes the host's warnings that show once show again.
+    if not warnings.filters or warnings.filters[0][2] is not _AnyWarningWhileReading:
+        warnings.filterwarnings("ignore", category=_AnyWarningWhileReading)
     token = _reading.set(True)
     try:
         yield

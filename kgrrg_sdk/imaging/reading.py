@@ -19,9 +19,7 @@ from kgrrg_sdk.imaging.header import Header, read_header
 from kgrrg_sdk.imaging.limits import check_dimensions
 from kgrrg_sdk.imaging.picture import SIGNATURES, flatten, read_picture
 from kgrrg_sdk.imaging.preprocess import shrink
-from kgrrg_sdk.imaging.sources import Source as Source
-from kgrrg_sdk.imaging.sources import content_of_image, opened
-from kgrrg_sdk.imaging.sources import is_list_of_sources as is_list_of_sources
+from kgrrg_sdk.imaging.sources import Source, content_of_image, opened
 
 
 @dataclass(frozen=True)

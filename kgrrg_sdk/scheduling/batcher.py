@@ -1,6 +1,7 @@
 """Dynamic batching: calls from many threads share a few workers, and whatever has to wait goes together."""
 
 import math
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -18,12 +19,18 @@ class Batcher(Generic[Item, Result]):
     """
 
     def __init__(self, workers: int, batch_size: int) -> None:
-        self._workers, self._batch_size, self._busy = workers, batch_size, 0
+        self._workers, self._batch_size = workers, batch_size
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        self._busy, self._changed = 0, threading.Condition()
         self._waiting = deque[tuple[Future[Result], Item]]()
-        self._changed = threading.Condition()
+        self._process = os.getpid()
 
     def call(self, run: Callable[[Sequence[Item], bool], Sequence[Result]], item: Item) -> Result:
         """The result for `item`. `run` is given a batch, and whether that has the machine to itself."""
+        if self._process != os.getpid():  # A forked child has its parent's queue, and none of its callers.
+            self._start_empty()
         own = Future[Result]()
         with self._changed:
             self._waiting.append((own, item))
@@ -43,6 +50,10 @@ class Batcher(Generic[Item, Result]):
             alone = self._busy == 1 and not self._waiting
         if batch:
             self._run(run, batch, alone)
+        elif not isinstance(
+            own.exception(), Exception | None
+        ):  # Ctrl-C was for the caller that ran the batch.
+            return self.call(run, item)
         return own.result()
 
     def _take(self) -> list[tuple[Future[Result], Item]]:

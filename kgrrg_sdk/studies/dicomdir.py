@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydicom import Dataset
+from pydicom.dataelem import RawDataElement
 from pydicom.multival import MultiValue
 
-from kgrrg_sdk.errors import NotAnImageError
+from kgrrg_sdk.errors import NotAnImageError, UnreadableImageError
 from kgrrg_sdk.imaging.guard import guarded
 from kgrrg_sdk.imaging.header import code_of, text_of
+
+_END_OF_SEQUENCE = b"\xfe\xff\xdd\xe0"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ def listings_in(path: str, directory: Dataset) -> list[Listing]:
     """In the order of the records. `directory` was read from `path`."""
     listings, latest = [], ""
     with guarded("the DICOMDIR is damaged"):
+        if _is_cut(Path(path), directory):
+            raise UnreadableImageError(
+                "the DICOMDIR is cut short, and may not list every image; give its folder"
+            )
         records = list(directory.DirectoryRecordSequence)
         linked = _studies_by_offset(records)
         for record in records:
@@ -37,6 +44,16 @@ def listings_in(path: str, directory: Dataset) -> list[Listing]:
     if not listings:
         raise NotAnImageError("the DICOMDIR lists no files")
     return listings
+
+
+def _is_cut(path: Path, directory: Dataset) -> bool:
+    """pydicom gives the records that are left without a word."""
+    sequence = directory.get_item("DirectoryRecordSequence")
+    if isinstance(sequence, RawDataElement):
+        return len(sequence.value or b"") < sequence.length
+    return (
+        _END_OF_SEQUENCE not in path.read_bytes()[sequence.value[-1].seq_item_tell if sequence.value else 0 :]
+    )
 
 
 def _studies_by_offset(records: list[Dataset]) -> dict[int, str]:

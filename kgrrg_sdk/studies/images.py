@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import cast
 
@@ -15,7 +15,7 @@ from kgrrg_sdk.errors import InputError, StudyError, UnreadableImageError
 from kgrrg_sdk.imaging.geometry import Geometry
 from kgrrg_sdk.imaging.header import Header
 from kgrrg_sdk.imaging.limits import MAX_STUDY_IMAGES
-from kgrrg_sdk.imaging.preprocess import prepare
+from kgrrg_sdk.imaging.preprocess import Prepared, prepare
 from kgrrg_sdk.imaging.reading import peek, read_radiograph
 from kgrrg_sdk.imaging.sources import Readable, Source, detached, is_list_of_sources
 from kgrrg_sdk.studies.discovery import find_studies, is_collection
@@ -38,6 +38,10 @@ class Image:
     is_small: bool  # than the model's input
     warnings: tuple[str, ...]
     displayed: Pixels  # before it was prepared, for a second look
+
+    def cropped(self, part: Prepared, warnings: tuple[str, ...]) -> "Image":
+        """The same image, with `part` of it as the model's input."""
+        return replace(self, pixels=part.pixels, geometry=part.geometry, warnings=self.warnings + warnings)
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ def source_names(study: Study) -> tuple[str, ...]:
 def is_one_study(given: object) -> bool:
     """Whether `given` can be iterated over, but only into letters, lines, tags or rows of one image."""
     if isinstance(given, np.ndarray):
-        return given.dtype != object and (given.ndim < 3 or (given.ndim == 3 and given.shape[2] <= 4))
+        return given.dtype.kind in "uif" and (given.ndim < 3 or (given.ndim == 3 and given.shape[2] <= 4))
     return isinstance(given, str | bytes | bytearray | memoryview | os.PathLike | Readable | Dataset)
 
 

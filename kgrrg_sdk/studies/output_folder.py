@@ -13,7 +13,7 @@ from kgrrg_sdk.bundle.atomic import replacing
 from kgrrg_sdk.errors import InputError, KgrrgError
 from kgrrg_sdk.formats.registry import Format
 from kgrrg_sdk.imaging.guard import guarded
-from kgrrg_sdk.imaging.header import read_header
+from kgrrg_sdk.imaging.header import Header, read_header
 from kgrrg_sdk.imaging.limits import MAX_STUDY_IMAGES
 from kgrrg_sdk.imaging.reading import peek
 from kgrrg_sdk.report import Outcome
@@ -106,27 +106,32 @@ class OutputFolder:
 def _marks(paths: Sequence[str]) -> list[str]:
     """What a draft of these files, or of fewer of them, is known by. The first is for a new draft.
 
-    A DICOM study is known by its UID and its patient, and any other by the bytes of all its files.
+    A DICOM study is known by its UID and by all that tells patients apart. Any other, and one that names nobody,
+    is known by the bytes of all its files.
     """
     studies, contents = [], []
     for path in sorted(paths, key=_stem):
         try:
             with guarded("the file cannot be read"):
                 dataset = peek(path)
-                if dataset is not None and (header := read_header(dataset)).study_uid:
-                    patient = header.patient_id or (
-                        header.patient_name,
-                        header.patient_birth,
-                        header.patient_sex,
+                header = Header() if dataset is None else read_header(dataset)
+                if header.study_uid and (who := header.patient_id or header.patient_name):
+                    studies.append(
+                        (
+                            not header.patient_id,
+                            header.study_uid,
+                            who,
+                            header.patient_birth,
+                            header.patient_sex,
+                        )
                     )
-                    studies.append((header.study_uid, patient))
                     continue
                 with Path(path).open("rb") as file:
                     contents.append(hashlib.file_digest(file, "sha256").hexdigest())
         except InputError:
             continue
-    # A patient's ID comes first, since it outlasts a correction of the rest.
-    studies = sorted(dict.fromkeys(studies), key=lambda study: not isinstance(study[1], str))
+    # A patient's ID comes first, since it outlasts a correction of the name.
+    studies = sorted(dict.fromkeys(studies), key=lambda study: study[0])
     known = [(study, part) for part in [*_parts(sorted(contents)), ()] for study in [*studies, None]]
     return [_digest(repr(each))[:10] for each in known if any(each)]
 

@@ -37,7 +37,7 @@ def png(image):
     return file
 
 
-@pytest.mark.parametrize(("workers", "batch_size"), [(1, 20), (2, 3), (None, None)])
+@pytest.mark.parametrize(("workers", "batch_size"), [(1, 20), (2, np.int64(3)), (None, None)])
 def test_any_mix_of_studies_gives_what_a_loop_does(reporter, chest, tmp_path, workers, batch_size):
     path = save_dicom(tmp_path / "study" / "a.dcm", chest)
     studies = [
@@ -117,6 +117,7 @@ def test_counts_are_checked_at_the_call(reporter, option):
     with pytest.raises(ValueError, match=option):
         reporter.generate_all([], **{option: 0})
     assert list(reporter.generate_all([])) == []
+    assert [outcome.status for outcome in reporter.generate_all(np.array(["missing"]))] == ["refused"]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -126,6 +127,7 @@ import os, sys
 from kgrrg_sdk import Reporter
 reporter, chest = Reporter(device="cpu", threads=2), {str(REAL_CHEST)!r}
 expected = reporter.generate(chest)
+reporter._batcher._busy = 2  # as while other threads draft
 for uses_it in (True, False):
     if not os.fork():
         same = not uses_it or reporter.generate(chest) == reporter.attempt([chest]).report == expected

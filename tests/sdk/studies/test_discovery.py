@@ -148,3 +148,24 @@ def test_a_small_film_of_its_own_is_no_thumbnail(tmp_path, chest):
     assert unusable(tmp_path) == {}
     save_small(tmp_path / "b" / "film.png", chest, 384)
     assert unusable(tmp_path) == {"thumb.png": "skipped"}
+
+
+@pytest.mark.parametrize("undefined_length", [False, True])
+def test_a_dicomdir_that_is_cut_anywhere_is_refused(disc, tmp_path, undefined_length):
+    directory = pydicom.dcmread(path := tmp_path / "DICOMDIR")
+    directory["DirectoryRecordSequence"].is_undefined_length = undefined_length
+    directory.save_as(path)
+    whole = path.read_bytes()
+    assert "refused" not in unusable(path).values()
+    for length in range(0, len(whole) - 4, 7):
+        path.write_bytes(whole[:length])
+        assert unusable(path) == {"DICOMDIR": "refused"}, length
+
+
+def test_a_name_alone_makes_no_thumbnail_and_a_namesakes_picture_does(tmp_path, chest):
+    save_small(tmp_path / "a.png", chest, 384)
+    for name in ("thumboo_j.png", "preview_case7.png", "a_2.png"):
+        save_small(tmp_path / name, chest[30:, ::-1])
+    save_small(tmp_path / "a_small.jpg", chest)
+    save_small(tmp_path / "tn_a.jpg", np.pad(chest, ((0, 0), (70, 70))))
+    assert unusable(tmp_path) == {"a_small.jpg": "skipped", "tn_a.jpg": "skipped"}

@@ -40,6 +40,7 @@ def draft(reporter, inbox, monkeypatch):
         ("text", {"PatientID": "another"}),
         ("text", {"PatientID": None, "PatientName": "Other^Person"}),
         ("text", {"StudyInstanceUID": None}),
+        ("text", {"PatientBirthDate": "19010101"}),
     ],
 )
 def test_another_study_in_the_same_file_gets_a_draft_of_its_own(draft, inbox, chest, form, other):
@@ -139,3 +140,9 @@ def test_images_in_the_output_folder_are_drafted_and_drafts_are_not_counted(draf
         save_dicom(inbox.parent / "other.dcm", chest, StudyInstanceUID="1.9"), inbox / place / f"x{name}"
     )
     assert draft("--format", "sr", output=inbox / place)[0] == "1 already done, 1 drafted"
+
+
+def test_a_study_that_names_nobody_is_known_by_its_content(draft, inbox, chest):
+    for count, picture in enumerate((chest, chest[9:]), start=1):
+        save_dicom(inbox / "scan.dcm", picture, PatientID=None, PatientName=None)
+        assert len(draft()[1]) == count
