@@ -12,8 +12,8 @@ _LONGEST_LABEL = 8  # words
 _CUES = frozenset({"no", "not", "without", "w/o", "negative", "possible"})
 # Signs that tokens would lose, put into words.
 _SIGNS = (
-    (r"\(-\)|-ve\b", " neg "),
-    (r"\(\+\)|\+ve\b", " positive "),
+    (r"\(-\)", " neg "),
+    (r"\(\+\)", " positive "),
     (r" ?& ?| \+ ", " and "),
     (r"(?<=\d):(?=\d)|(?<!\d)\d{1,2}\)(?= )", "."),
     (rf"(?<=\w) ?(?:\?|=|-|\.{{2,40}}) ?(?={ANSWER}(?: ?[.,;]|$))", ": "),

@@ -1,5 +1,7 @@
 """The classes of English word that show where a phrase goes on and where it ends."""
 
+import re
+
 from kgrrg_sdk.text.lexicon import TERMS, Role
 
 
@@ -29,7 +31,7 @@ _LINKS = _words(
 #: A statement does not end on one of these.
 DANGLING = (VERBS - {"remain", "remains", "persist", "persists"} | _LINKS) - {"above", "below"} | _words(
     "a an the this these any some no neither either there its both r/o s/p h/o c/w exclude rule longer now"
-    " cardio however question including suggesting representing reflecting"
+    " see cardio however question including suggesting representing reflecting"
 )
 #: Nor does it start with one of these.
 CONTINUING = VERBS | _LINKS | _words(
@@ -43,6 +45,20 @@ ANSWER = r"(?:none|nil|no|nope|negative|neg|absent|yes|present|positive|pos)"
 
 _ADJECTIVE_ENDINGS = ("al", "ar", "ic", "ive", "ous", "ble", "ant", "ent", "ary", "ing", "ed", "ly", "-")
 _NOUNS_BEFORE_NOUNS = _words("air compression et ng stress tension")
+_CONTRACTIONS = (
+    (r"\bcan(?:'?t| not)\b", "cannot"),
+    (r"\bwon't\b", "will not"),
+    (r"\b(is|are|was|were|has|have|had|do|does|did|could|would|should)n'?t\b", r"\1 not"),
+    (r"\b(there|it|that)'s\b|\b(there)s\b", r"\1\2 is"),
+    (r"\b(there|they)'re\b", r"\1 are"),
+)
+
+
+def without_contractions(text: str) -> str:
+    """Lower-case `text` with "isn't" and the like written out."""
+    for contraction, words in _CONTRACTIONS:
+        text = re.sub(contraction, words, text)
+    return text
 
 
 def is_attributive(word: str) -> bool:

@@ -21,7 +21,9 @@ _UNANSWERED = r"(?:n/a|na|unknown|see (?:above|below)|(?:not|cannot be) (?:asses
 _DENYING_ANSWER = r"(?:none|nil|negative|neg|absent|normal|unremarkable|clear|false)\b(?! (?:for|posi))|[n0]$"
 _SIDES = frozenset({"left", "right"})
 _PARTIAL_DENIAL = _SIDES | {"other", "additional", "new", "further"}
-_LONGEST_ELLIPSIS = 5  # words, in a sentence such as "Mildly enlarged." that leaves its organ to the heading
+_NOW = frozenset({"now", "today", "currently"})
+_OTHER_SIDE = r"(?:trace|tiny|small|moderate|large)(?: one)? on the (?:left|right)"
+_LONGEST_ELLIPSIS = 8  # words, in a sentence such as "Mildly enlarged." that leaves its organ to the heading
 
 
 class Claims(NamedTuple):
@@ -68,13 +70,16 @@ def _labels(text: str, schema: Schema) -> dict[str, Status]:
     corrections: list[tuple[str, Status]] = []
     organ: tuple[str, ...] = ()
     heading: tuple[str, ...] = ()
-    in_addendum = False
+    in_addendum, reading = False, _Reading((), ())
     for label, value in split_fields(text):
         in_addendum = in_addendum or label == (ADDENDUM,)
         label = heading if len(label) == 1 and label[0] in _SIDES else label  # "Effusion: Right: none"
         heading = label or heading
         if label and _read(label, schema).named:
             organ, reading = (), _read_answer(Field(label, value), schema)
+        elif not label and len(reading.named) == 1 and re.fullmatch(_OTHER_SIDE, " ".join(value)):
+            # "No effusion on the right. Small on the left."
+            reading = _Reading(((reading.named[0][0], Status.PRESENT),), ())
         else:
             organ = label or organ
             is_of_organ = label or (len(value) <= _LONGEST_ELLIPSIS and ANATOMY.isdisjoint(value))
@@ -147,6 +152,9 @@ def _read_answer(field: Field, schema: Schema) -> _Reading:
     # "None on the right, small on the left" answers twice.
     first, *rest = (tuple(clause.split()) for clause in answer.split(" , "))
     answers = [first, *(clause for clause in rest if not _SIDES.isdisjoint(clause))]
+    answers = [
+        clause for clause in rest if not _NOW.isdisjoint(clause)
+    ] or answers  # "None before, now small"
     statuses = {_answered(clause, schema) for clause in answers}
     said = tuple((name, status) for name in asked for status in statuses if status)
     return _Reading(said + reading.named, reading.normal)

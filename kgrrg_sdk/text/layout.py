@@ -13,15 +13,27 @@ from kgrrg_sdk.text.grammar import (
     MODIFIERS,
     OBSERVATIONS,
     is_attributive,
+    without_contractions,
 )
 
 _CHARACTERS = {
     **dict.fromkeys(map(ord, "\u00ad\u200b\u200c\u200d\u2060\ufeff*"), ""),
     **dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2212"), "-"),
-    **dict.fromkeys(map(ord, "\u2018\u2019"), "'"),
+    **dict.fromkeys(map(ord, "\u2018\u2019\u02bc`"), "'"),
     **dict.fromkeys(map(ord, "•·‣⁃◦▪▫■●○►▸➢➤\uf0a7\uf0b7"), "\n- "),  # noqa: RUF001
     ord("—"): " - ",
 }
+# Shorthand that would pass for a bullet or a heading.
+_SHORTHAND = (
+    (r"(?i) ?[-–\u2010-\u2012\u2212]ve\b", " negative"),
+    (r"(?i) ?\+ve\b", " positive"),
+    (
+        r"(?i)\b(?:(?:pertinent|relevant|significant|important) )?(negative|positive)(?:s| findings)"
+        r"(?: ?:| [-–](?= )| include\b:?)",
+        r"\1 for:",
+    ),
+    (r"(?im)(?:^|(?<=\. ))(?:absent|not (?:seen|present|identified)) ?:", "Negative for:"),
+)
 _BULLET = (
     r"(?i)(?:[^\w\s(\[?,.:;&/]+|\(?\d{1,2}(?:\)|\.(?!\d)| ?-(?= ))|\(?(?:[a-h]|[ivx]{1,4})[.)](?= )|o(?= )) ?"
 )
@@ -48,9 +60,11 @@ _WRAP_WIDTH = 50  # few programs wrap a line sooner
 
 
 def plain(text: str) -> str:
-    """`text` with one kind of space, dash, bullet and line end."""
+    """`text` with one kind of space, dash, bullet and line end, and "-ve" and the like in words."""
     text = unicodedata.normalize("NFKC", re.sub(r"[\u0300-\u036f]{4,}", "", text))
     text = re.sub(r"(?m)^([ \t]*)\*(?!\*)", r"\1- ", "\n".join(text.splitlines()))
+    for shorthand, words in _SHORTHAND:
+        text = re.sub(shorthand, words, text)
     text = re.sub(rf"(?im)(?<=\w)(?:\t|  )[ \t]*(?={ANSWER}\.? ?$)", ": ", text)  # a table's second column
     text = re.sub(r"(?<=\d)–(?=\d)", "-", text.replace(" * ", "\n- "))
     return re.sub(r"–|(?<!-)--+", " - ", text.translate(_CHARACTERS))
@@ -135,7 +149,7 @@ def _in_prose(rows: list[str], items: list[tuple[bool, str]]) -> Iterator[bool]:
 def _runs_on(line: str, following: str, stopped: bool, wrapped_at: int) -> bool:
     """Whether the sentence that ends `line` goes on. `wrapped_at` is 0 unless the line is full, as in prose."""
     sentence = re.split(r"[.!;:](?!\d)", re.sub(r"\b(vs|neg|e\.g|i\.e)\.", r"\1", line))[-1]
-    before, after = re.findall(_WORD, sentence), re.findall(_WORD, following)
+    before, after = (re.findall(_WORD, without_contractions(text)) for text in (sentence, following))
     if following[0] in ":,.;":
         return True
     if not before or not after:

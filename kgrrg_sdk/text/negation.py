@@ -23,16 +23,25 @@ class Status(StrEnum):
 
 
 _SEPARATOR = (
-    r"(?<![^ ])(?:(?P<stop>(?:, )?(?:and )?(?:but|however|although|though|except|aside from|apart from|other than"
-    r"|besides|otherwise|whereas|while|yet(?! \w+ed)|despite|positive for|after|following|post|s/p|because|only|just"
-    r"|(?<!tent )(?<!ible )(?<!ated )(?:with|w)|(?=there (?:is|are|has|have|remains?) )there))"
+    r"(?<![^ ])(?:(?P<stop>(?:, )?(?:and )?(?:(?<!all )but|however|although|though|except|aside from|apart from"
+    r"|other than|besides|otherwise|whereas|while|yet(?! \w+ed)|despite|pos(?:itive)? for|after|following"
+    r"|post|s/p|because|only|just|(?<!tent )(?<!ible )(?<!ated )(?:with|w)"
+    r"|(?=there (?:is|are|has|have|remains?) )there))"
     r"|(?P<relative>(?:, )?which)"
     r"|(?P<either>(?:, )?(?:or|nor|and/or))|(?P<both>(?:, )?(?:and|as well as))|(?P<comma>,)"
     r"|(?P<cause>represent(?:s|ing)?|reflect(?:s|ing)?|(?:due|secondary) to|(?:consistent|compatible) with|c/w)"
     r")(?![^ ])"
 )
-_SEEN = r"(?:seen|identified|present|visuali[sz]ed|visible|evident|appreciated|apparent|demonstrated|detected|noted)"
-_GONE = r"(?:resolved|cleared|removed|disappeared|discontinued|explanted|gone|pulled(?! back))"
+_SEEN = (
+    r"(?:seen|identified|present|visuali[sz]ed|visible|evident|appreciated|apparent|(?:re-?)?demonstrated|detected"
+    r"|noted|found|observed)"
+)
+_SEE = r"(?:see|show|demonstrate|reveal|identify|appreciate|detect|find|visuali[sz]e|observe|think|believe)"
+_EARLIER = (
+    r"(?:previously|before|earlier|yesterday|last (?:week|month|year|time)"
+    r"|(?:on|in) (?:the )?(?:priors?|previous|earlier|comparison|old|yesterday|(?:19|20)\d\d|\d+[/-]\d+))"
+)
+_GONE = r"(?:resolved|cleared|removed|disappeared|discontinued|explanted|gone(?! down| up)|pulled(?! back))"
 _END = r"(?= (?:on|in|at|since|from|today|now|bilaterally)\b|$)"
 # At one place, the first kind that matches wins. `neutral` words look like a cue and are none.
 _CUES = {
@@ -41,37 +50,40 @@ _CUES = {
     r"|^(?:significant |interval )*(?:change|increase) in",
     "neutral": r"(?:partial|incomplete|near|nearly|almost|some|slight|further|mild)(?:[ -](?:complete|total))?"
     r"(?: interval)? (?:resolution|clearing|clearance)"
-    r"|(?:partially|partly|incompletely|nearly|almost|largely|mostly|not|be|until)"
+    r"|(?:partially|partly|incompletely|nearly|almost|largely|mostly|all but|not|be|until)"
     rf"(?: (?:yet|been|completely|fully|entirely|totally))* {_GONE}"
-    rf"|not (?:\w+ )?{_SEEN} (?:previously|before|(?:on|in) (?:the )?(?:prior|previous|earlier|lateral|frontal))"
+    rf"|(?:can)?not (?:\w+ )?{_SEEN} (?:{_EARLIER}|(?:on|in) (?:the )?(?:lateral|frontal))"
+    rf"|(?:(?:is|are|was|were) )?(?:absent|none|negative|not there)(?: {_SEEN})? {_EARLIER}"
+    rf"|(?:previously|formerly|initially) (?:absent|none|negative|not {_SEEN})"
     r"|not previously|not (?:\w+ly )?(?:improved|increased|decreased|worsened|moved)|no (?:larger|smaller|worse|better)"
     r"|(?:without|w/o) (?:\w+ )?(?:contrast|comparisons?)|not only"
     r"|not (?:\w+ )?(?:evaluated|assessed|included|imaged|obtained|available)",
-    "doubt": r"(?:cannot|can t|not|difficult to|unable to|hard to)(?: \w+){0,2}? (?:exclude|rule[ -]out)"
+    "doubt": r"(?:cannot|not|difficult to|unable to|hard to)(?: \w+){0,2}? (?:exclude|rule[ -]out)"
     rf"(?!{_END})",
-    "doubted": r"(?:cannot|can t|not)(?: \w+){0,3}? (?:excluded|ruled[ -]out)"
+    "doubted": r"(?:cannot|not)(?: \w+){0,3}? (?:excluded|ruled[ -]out)"
     rf"|(?:difficult|hard) to (?:exclude|rule out)|not (?:favou?red|likely|suspected)$|not (?:well|as well)[ -]{_SEEN}"
     r"|(?:is|are) (?:also |\w+ly |less |more |most )?(?:possible|suspected|questioned|suggested|favou?red"
     rf"|likely|probable|considered|a (?:possibility|consideration|concern)){_END}"
     rf"|(?:may|might|could) (?:also )?be {_SEEN}"
     r"|(?:possible|probable|likely|unlikely|suspected|questioned|questionable|equivocal|indeterminate|uncertain)$"
-    r"|(?:is|are) (?:\w+ )?unlikely|(?:should|must) be considered|in the differential$",
-    "denied": rf"(?:not|no longer) (?:\w+ly |be )?(?:{_SEEN}|in place|in situ)"
+    r"|(?:is|are) (?:\w+ )?unlikely|(?:should|must) be considered|in the differential$|if any$",
+    "denied": rf"(?:not|cannot|no longer) (?:be )?(?:\w+ly )?(?:be )?(?:{_SEEN}|in place|in situ|there)|been drained$"
     rf"|(?:has|have|is|are|was|were|been) (?:(?:now|since|completely|fully|entirely|also) )*(?:{_GONE}|absent)"
     rf"|(?:{_GONE}|absent|excluded|ruled[ -]out|negative|neg|removal|resolution){_END}|(?:no|nil|free)$"
     r"|none(?! of)",
     "ended": r"(?:resolution|removal|clearing|clearance|disappearance) of|resolved|removed",
     "aside": r"(?:history|hx) of|h/o|if(?! any)|(?:evaluat\w+|assess\w*|eval|screening|sensitiv\w+|monitor\w*) for"
     r"|(?:^|(?:prior|previous|earlier) (?:\w+ ){1,3})(?:showed|revealed)",
-    "advice": r"recommend\w*|advis\w+|to (?:exclude|rule[ -]out|r/o|assess|evaluate|ensure|document)"
+    "advice": r"recommend\w*|advis\w+|to (?:exclude|rule[ -]out|r/o|assess|evaluate|ensure|confirm|document)"
     r"|(?:suggest|consider)(?: \w+){0,2}? (?:ct|follow\S*|repeat|dedicated)",
-    "without": r"without|w/o|(?:free|clear) of|absence of|rather than",
-    "no": r"no|neither|nil|none of|neg(?:ative)? for|neg|absent|not (?:see|show|demonstrate|reveal|identify)",
+    "without": r"without|w/o|(?:free|clear) of|(?:absence|lack) of|rather than|sans|mimick\w+|simulating",
+    "no": r"no|neither|nil|none of|neg(?:ative)? for|neg|absent|nothing"
+    rf"|(?:not|cannot|unable to|fail(?:s|ed)? to) (?:\w+ly )?{_SEE}|not any|(?<=^is )not(?= an? )",
     "not": r"not",
     "differential": r"differential|ddx",
     "versus": r"versus|vs",
     "hedge": r"may|might|could|possibl[ey]|poss|probabl[ey]|prob|likely|question\w*|query|suggest\w*|suspect\w*"
-    r"|suspici\w+|concern\w*|worrisome|favou?r\w*|presum\w+|equivocal|perhaps"
+    r"|suspici\w+|concern\w*|worrisome|favou?r\w*|presum\w+|equivocal|perhaps|argues|doubt\w*"
     r"|r/o|rule[ -]out|correlat\w+(?: \w+)? for",
 }
 _CUE = r"\b(?:" + "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _CUES.items()) + r")\b(?!-)"
@@ -85,7 +97,7 @@ _STATUS = {
 _AFFIRMING = (
     r"\b(?:mild(?:ly)?|moderate(?:ly)?(?! or)|minimal|slight(?:ly)?|stable|unchanged|persist\w+|improv\w+|again|still"
     r"|bibasilar|bibasal|in place|in situ|position(?:ed)?|tip|ends|possibl[ey]|probabl[ey]|likely|questionable"
-    r"|suspected|normal|unremarkable|clear|intact|(?:enlarged|widened|increased|decreased|larger|smaller)$)\b"
+    r"|^i|^we|suspected|normal|unremarkable|clear|intact|(?:enlarged|widened|increased|decreased|larger|smaller)$)\b"
 )
 _PARTICULAR = (
     r"^(?:the|a|an|some|new|increas\w+|decreas\w+|worsen\w+|residual|old|healed|chronic|known|enlarged)\b"
@@ -106,6 +118,9 @@ class _Item:
     has_verb: bool
     after_comma: bool
     or_ahead: bool = False  # whether it is in a list that "or" will close
+    in_series: bool = (
+        False  # whether it is one of three or more that only commas join, with bare ones after it
+    )
     marks: list[tuple[int, Status | None]] = field(default_factory=list)  # each holds from its offset on
 
 
@@ -119,6 +134,7 @@ class Scopes:
         for item, following in reversed(list(pairwise(self._items))):
             goes_on = following.separator == "comma" and following.or_ahead and not following.cues
             item.or_ahead = following.separator == "either" or goes_on
+        _mark_series(self._items)
         self._compares = any(cue.lastgroup == "unchanged" for item in self._items for cue in item.cues)
         _reach_forwards(self._items)
         _reach_backwards(self._items)
@@ -156,7 +172,7 @@ def _items(sentence: str, literal: Container[int]) -> Iterator[_Item]:
         before = sentence[max(start, found.start() - 60) : found.start()].split()
         if found.lastgroup in _LISTS and _awaits_noun(before):
             continue
-        if found[0] == "there" and before[-1:] in (["if"], ["ensure"], ["that"]):
+        if found[0] == "there" and before[-1:] in (["if"], ["ensure"], ["that"], ["think"], ["believe"]):
             continue
         yield item(found.start())
         separator, start, after_comma = str(found.lastgroup), found.end() + 1, found[0][0] == ","
@@ -173,6 +189,17 @@ def _awaits_noun(words: list[str]) -> bool:
     ):
         return False
     return not nouns or nouns[-1] in ("no", "without", "of", "for", "a", "any", ",", "or")
+
+
+def _mark_series(items: list[_Item]) -> None:
+    for index, item in enumerate(items):
+        following = items[index + 1 : index + 2]
+        if item.separator == "comma" and following:
+            text = following[0].text.removeprefix("large ")
+            is_bare = not (following[0].cues or re.search(f"{_AFFIRMING}|{_PARTICULAR}", text))
+            item.in_series = following[0].separator == "comma" and is_bare
+        elif item.separator == "comma":
+            item.in_series = items[index - 1].separator == "comma"
 
 
 def _reach_forwards(items: list[_Item]) -> None:
@@ -199,7 +226,9 @@ def _reach_forwards(items: list[_Item]) -> None:
                 kind = "hedge" if item.start + found.start() <= len("the ") else kind
             elif kind in ("hedge", "versus") and _STATUS[cue] is not Status.PRESENT:
                 # "No opacity to suggest pneumonia" denies both, unlike "opacity without effusion suggests ...".
-                if cue != "without" or not re.fullmatch(r"may|might|could|likely|suggests", found[0]):
+                if cue != "without" or not re.fullmatch(
+                    r"may|might|could|likely|suggests|argues|favou?rs", found[0]
+                ):
                     continue
             elif kind == "not" and item.text[found.end() + 1 :].partition(" ")[0] in CONTINUING - VERBS:
                 kind = "no"
@@ -235,7 +264,8 @@ def _carries(cue: str, item: _Item, is_closed: bool, has_verb: bool, after_verb:
         return not (item.has_verb or re.search(_NEWS, text) or (separator == "comma" and "small" in text))
     if item.or_ahead or " or " in text:
         return True
-    if re.search(f"{_PARTICULAR}|{_NEWS}", text):
+    # A film can rule out only a large effusion, so lists of denials say "large".
+    if re.search(f"{_PARTICULAR}|{_NEWS}", text.removeprefix("large ") if item.in_series else text):
         return False
     if item.has_verb or re.search(r" (?:present|noted)$", text):
         is_plain_list = separator == "both" or not re.search(r"\b(?:present|noted)\b", text)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
-from kgrrg_sdk.text.grammar import ANATOMY, CONTINUING, DANGLING, MODIFIERS, OBSERVATIONS
+from kgrrg_sdk.text.grammar import ANATOMY, CONTINUING, DANGLING, MODIFIERS, OBSERVATIONS, VERBS
 from kgrrg_sdk.text.layout import plain, unwrap
 from kgrrg_sdk.text.sentences import tokenize, without_abbreviation_stops
 
@@ -37,10 +37,17 @@ _HEADING = (
 # These are headings even without a colon or a line of their own, unless a sentence goes on from them.
 _BARE = ("findings", "impression", "conclusion", "indication", "history", "comparison", "technique", ADDENDUM)
 _SIGNATURE = r"(?is)\b(?:electronically signed|(?:signed|dictated|reported) by)\b.*"
+_EXAM_WORD = (
+    r"(?:(?:chest|cxr|thorax|xr|x-?rays?|radiographs?|films?|pa|ap|frontal|lat|lateral|portable|mobile|upright|erect"
+    r"|supine|single|one|two|three|views?|and|of|the|\d+v?)\b[ ,/&()-]{0,3})"
+)
+_PURPOSE = r"(?:for|to|r/o|rule out|eval\w*|follow[ -]?up|f/u|check)\b"
+_NO_VERB = rf"(?!\b(?:{'|'.join(sorted(VERBS))}|showing|demonstrating|with)\b)"
+# An exam's name, perhaps with why it was done. Without a colon, less may follow the name.
 _EXAM = (
-    r"(?i)(?=[^:]{0,60}\b(?:chest|cxr|views?|thorax)\b)(?:(?:chest|cxr|thorax|xr|x-?rays?|radiographs?|films?|pa|ap"
-    r"|frontal|lat|lateral|portable|mobile|upright|erect|supine|single|one|two|three|views?|and|of|the|\d+v?)\b"
-    r"[ ,/&()-]{0,3}){1,12}(?::|\.?$) ?"
+    rf"(?i)(?={_EXAM_WORD}{{0,11}}(?:chest|cxr|views?|thorax)\b){_EXAM_WORD}{{1,12}}"
+    rf"(?:(?:(?:(?:\w+ ){{0,3}}{_PURPOSE}|post\b|s/p|after|\?)(?:{_NO_VERB}[^:.]){{0,60}})?:"
+    rf"|(?:{_PURPOSE}(?:{_NO_VERB}(?! - )[^:.,]){{0,60}}|(?<=\()[^()]{{1,60}}\))?\.?$) ?"
 )
 # What a referrer writes, and what only a reader of the image does.
 _REQUEST = (
@@ -48,10 +55,17 @@ _REQUEST = (
     r"|patient|pt|history|hx|h/o|known|presents?(?= with)"
     r"|evaluat\w+|eval|assess\w*|rule out|r/o|query|concern|check|please|cough\w*|fevers?|pain|dyspno?ea|sob|breath"
     r"|hypoxi\w+|trauma|fall|smoker|pre-?op\w*|if)\b|\?"
+    r"|^(?:follow[ -]?up|f/u)(?: of| for)?(?: \w+){1,2}\.?$"
 )
 _DESCRIPTION = (
     r"^(?:there (?:is|are|has)|no (?:acute|focal|evidence))\b|\b(?:normal|unremarkable|clear|enlarged|intact)\b"
     r"|\b(?:is|are) (?:again )?(?:seen|noted|present|identified|unchanged|stable)\b|\b(?:tip|terminates)\b"
+)
+# What is said of today's image under a heading such as "Comparison".
+_TODAY = (
+    r"\bthere (?:is|are|has|have)\b(?! (?:(?:an?|no) )?(?:prior|previous|earlier|old|outside|comparison|ct|none)\b)"
+    r"|(?:^|, |\d )(?:an? )?(?:new|interval|increased|decreased|worsening|improving)\b"
+    r"|\bviews?(?: of the chest)? (?:show|demonstrate|reveal)s?\b"
 )
 
 
@@ -82,7 +96,17 @@ class _Sentence(NamedTuple):
         label, colon, _ = self.text[:60].lower().replace(" - ", ":").partition(":")
         words = re.findall(r"\w+", label)
         is_known = not ANATOMY.isdisjoint(words) or not OBSERVATIONS.isdisjoint(words) or "devices" in words
-        return bool(colon) and (bool(re.match(_EXAM, self.text)) or (is_known and len(words) <= 5))
+        exam = re.match(_EXAM, self.text)
+        return bool(exam and (colon or ":" in exam[0])) or (bool(colon) and is_known and len(words) <= 5)
+
+    @property
+    def is_of_today(self) -> bool:
+        words = self.words
+        has_verb = any(
+            (a in OBSERVATIONS or a in ("heart", "lungs")) and b in ("is", "are", "has", "have")
+            for a, b in pairwise(words)
+        )
+        return has_verb or bool(re.search(_TODAY, " ".join(words)))
 
     @property
     def is_request(self) -> bool:
@@ -110,6 +134,8 @@ def cut_sections(report: str) -> Sections:
             kind = "impression" if any(kept.values()) else "history"
         if kind in kept:
             section = kind
+        elif number < first and kind == "detail":
+            sentences = [s for s in sentences if s.is_of_today and not s.is_request]
         elif number < first:
             sentences = sentences[_first_description(sentences) :] if kind == "title" else []
         elif kind == "history" and any(kept.values()):
@@ -145,6 +171,9 @@ def _is_heading(found: re.Match[str], under: str) -> bool:
     if found[0].endswith(":"):
         if opens_line:
             return not (in_phrase and found[0].lower() in ("study:", "exam:", "examination:", "prior:"))
+        line = report[max(found.start() - 80, 0) : found.end()].rpartition("\n")[2]
+        if kind == "closing" and re.fullmatch(_EXAM, line.strip()):
+            return False  # "Chest for pneumonia follow-up:"
         if kind == "findings":
             return opens_sentence or under not in ("title", "findings") or not in_phrase
         return opens_sentence or kind in ("impression", "history") or not (in_phrase or previous in ANATOMY)
@@ -187,8 +216,7 @@ def _resumption(kind: str, sentences: list[_Sentence], is_block: bool, following
     elif kind == "detail":
         words = sentences[0].words
         was_blank = is_block and not re.search(r"(?i)\d|\b(?:ct|prior|views?)\b", sentences[0].text)
-        compares = any(a in OBSERVATIONS and b in ("is", "are", "has", "have") for a, b in pairwise(words))
-        start = 0 if compares or (was_blank and not OBSERVATIONS.isdisjoint(words)) else 1
+        start = 0 if sentences[0].is_of_today or (was_blank and not OBSERVATIONS.isdisjoint(words)) else 1
     else:
         ends = [len(sentences), 1 + _first_description(sentences[1:])]
         if is_block and sentences[0].has_heading:

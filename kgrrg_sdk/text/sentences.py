@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from kgrrg_sdk.text.grammar import without_contractions
 from kgrrg_sdk.text.layout import unwrap
 
 FULL_STOP = "."
@@ -37,7 +38,7 @@ def without_abbreviation_stops(line: str) -> str:
 
 def tokenize(sentence: str) -> tuple[str, ...]:
     """The words and commas of a lower-case sentence."""
-    return tidy_commas(re.findall(_TOKEN, sentence))
+    return tidy_commas(re.findall(_TOKEN, without_contractions(sentence)))
 
 
 def tidy_commas(tokens: Iterable[str]) -> tuple[str, ...]:

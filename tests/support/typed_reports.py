@@ -212,6 +212,166 @@ IMPRESSION: No pneumothorax.¶Signed by Dr X¶ADDENDUM: There is a tiny pneumoth
 ADDENDUM (2 May): No pneumothorax; it is a skin fold.¶FINDINGS: Pneumothorax. Edema. => -ptx +edema
 Right effusion.¶Addendum: No left effusion. => +eff
 """
+_SPEECH = """
+The heart isn't enlarged. There isn't a pneumothorax. => -heart -ptx
+The heart isn\u2019t enlarged. There isn\u02bct a pneumothorax. There isnt any edema. => -heart -ptx -edema
+I don't see any effusion. Cannot see pneumothorax. => -eff -ptx
+The effusion hasn't resolved. => +eff
+No pneumothorax, there's an effusion. => -ptx +eff
+No pneumothorax, there\u2019s an effusion. => -ptx +eff
+There's no effusion. There aren't any nodules or masses. => -eff -mass
+There isn't any edema, effusion, pneumothorax. => -edema -eff -ptx
+The heart isn't¶enlarged. I can't see¶pneumothorax. There's¶no effusion. => -heart -ptx -eff
+I can't see a fracture, but I can't rule out a small effusion. => -fx ?eff
+We do not appreciate any consolidation, effusion or pneumothorax. => -cons -eff -ptx
+I couldn't find a nodule. Unable to identify a fracture. => -mass -fx
+The pneumothorax can't be seen. The effusion wasn't identified. => -ptx -eff
+The pneumothorax cannot be seen on the prior film. => +ptx
+The heart doesn't look enlarged. The effusion hasn't changed. => -heart +eff
+Pneumonia can't be excluded. Edema couldn't be ruled out. => ?pna ?edema
+No pneumothorax, I see a nodule. => -ptx +mass
+I no longer see the pneumothorax. => -ptx
+I don't think there is a pneumothorax. => -ptx
+The film fails to demonstrate a fracture. => -fx
+The pneumothorax is gone. The effusion's resolved. => -ptx -eff
+The heart's enlarged. Nothing to suggest pneumonia. => +heart -pna
+The pneumothorax isn't there anymore. => -ptx
+"""
+_SHORTHAND = """
+No focal consolidation, large effusion, pneumothorax. => -cons -eff -ptx
+No focal consolidation, pneumothorax, large pleural effusion. => -cons -eff -ptx
+No pneumothorax, large effusion. => -ptx +eff
+No pneumothorax, large right effusion, cardiomegaly. => -ptx +eff +heart
+No pneumothorax, large effusion, mild edema. => -ptx +eff +edema
+No pneumothorax, small effusion, atelectasis. => -ptx +eff +atx
+Right effusion, absent on prior. => +eff
+Right effusion, previously absent. => +eff
+Right effusion, which was absent on the previous film. Edema, not present last week. => +eff +edema
+New pneumothorax (none on prior). Nodule, not seen in 2019. => +ptx +mass
+The effusion seen on prior is absent today. => -eff
+Effusion: small, absent on prior. Edema: previously absent, now mild. => +eff +edema
+The effusion has resolved since the prior film. => -eff
+-ve for effusion => -eff
+- -ve for effusion¶- +ve for pneumothorax => -eff +ptx
++ve for effusion => +eff
+Effusion -ve. Pneumothorax +ve. Edema: -ve => -eff +ptx -edema
+-ve for pneumothorax, +ve for effusion => -ptx +eff
+Negative for pneumothorax and positive for effusion. => -ptx +eff
+Neg for PTX, pos for effusion. => -ptx +eff
+(-) pneumothorax¶(+) effusion => -ptx +eff
+Pertinent negatives: pneumothorax, effusion. => -ptx -eff
+Pertinent negatives:¶- pneumothorax¶- effusion¶Pertinent positives:¶- cardiomegaly => -ptx -eff +heart
+Negative findings: pneumothorax, effusion. Positive findings: edema. => -ptx -eff +edema
+Absent: pneumothorax, effusion. Present: edema. => -ptx -eff +edema
+Not seen: pneumothorax, effusion. => -ptx -eff
+CHEST X-RAY FOR PNEUMONIA FOLLOW-UP:¶Lungs are clear. => -pna
+CXR to check ETT position: Small effusion. => !tube +eff
+PORTABLE CHEST, R/O PNEUMOTHORAX:¶Cardiomegaly. => !ptx +heart
+Chest radiograph (pneumonia follow-up)¶Lungs are clear. => -pna
+Follow-up of pneumonia. Lungs are clear. => -pna
+CHEST X-RAY FOR EFFUSION¶Cardiomegaly. => !eff +heart
+Chest x-ray shows pneumonia: right lower lobe. => +pna
+CHEST FOR PNEUMONIA FOLLOW-UP: Lungs are clear. => -pna
+Chest x-ray - pneumonia follow-up:¶FINDINGS: Lungs are clear. => -pna
+Chest x-ray after line placement, small pneumothorax. => +ptx
+Chest x-ray for cough shows pneumonia. => +pna
+COMPARISON: Since 1/2/20 there is a new effusion.¶FINDINGS: Cardiomegaly. => +eff +heart
+COMPARISON: There is a prior CT with a nodule.¶FINDINGS: Cardiomegaly. => !mass +heart
+The nodule needs follow-up chest CT. => +mass
+CHEST RADIOGRAPH FOR EVALUATION OF PNEUMONIA: Lungs are clear. => -pna
+EXAM: CHEST X-RAY FOR PNEUMONIA FOLLOW-UP¶Lungs are clear. => -pna
+CHEST X-RAY FOR PNEUMONIA FOLLOW-UP¶Lungs are clear. => -pna
+CHEST FOR PNEUMONIA:¶Small effusion. => !pna +eff
+PLEURA: No pneumothorax. Small amount of fluid on the right. => -ptx +eff
+LUNGS/PLEURA: Clear lungs. No pleural fluid. => -eff
+HEART: Normal in size. Large hiatal hernia, which is now enlarged. => -heart
+COMPARISON: None. There is a new right pneumothorax. => +ptx
+Comparison: Compared with yesterday the heart is enlarged. => +heart
+Pertinent negatives: No pneumothorax. Cardiomegaly. => -ptx +heart
+Pertinent negatives - pneumothorax, effusion => -ptx -eff
+Pertinent negatives include pneumothorax and effusion. => -ptx -eff
+Effusion is not there, and I can't see edema either. => -eff -edema
+No consolidation, large effusion, large pneumothorax. => -cons -eff -ptx
+Chest tube: in place. => +tube
+Chest x-ray positive for pneumonia. => +pna
+PLEURA: Small amount of fluid on the right. => +eff
+PLEURA: No fluid or air. => -eff -ptx
+Pleural spaces: Trace fluid bilaterally. Small amount of air on the left. => +eff +ptx
+Fluid in the right pleural space. Air within the left pleural cavity. => +eff +ptx
+No fluid in the pleural spaces. Pleural drain with air in the soft tissues. => -eff !ptx +tube
+HEART: Mildly increased in size. => +heart
+HEART: Not increased in size. => -heart
+The cardiac silhouette has increased in size. => +heart
+Heart size is normal and the nodule has increased in size. => -heart +mass
+MEDIASTINUM: Increased in width. => +wide
+COMPARISON: Compared to 1/2/20 there is a new right pneumothorax. => +ptx
+COMPARISON: Since 1/2/20, new right pneumothorax. => +ptx
+Comparison: 1/2/20, there's a small effusion now. => +eff
+COMPARISON: CT of 1/2/20, when there was a pneumothorax. => !ptx
+Comparison: Interval development of edema. => +edema
+TECHNIQUE: AP view of the chest shows a left effusion. => +eff
+"""
+_EVERYDAY = """
+Lungs clear bilaterally w/o effusion or PTX. => -eff -ptx -opacity
+No e/o pneumonia or CHF. => -pna -edema
+Sm L effusion, no PTX. => +eff -ptx
+No PTX/effusion/consolidation. => -ptx -eff -cons
+Effusion, left greater than right. Edema, slightly worse. => +eff +edema
+Tiny apical pneumothorax, if any. => ?ptx
+No sizable effusion; trace fluid in the minor fissure. => -eff
+Heart size at the upper limit of normal. => -heart
+Heart is top normal in size, lungs without focal opacity. => -heart -opacity
+The heart remains enlarged, though the edema has cleared. => +heart -edema
+Previously noted effusion is not seen on today's study. => -eff
+Previously seen nodule is not redemonstrated. => -mass
+The effusion has been drained. => -eff
+Patient has been extubated. NGT unchanged. => +tube
+Right IJ line tip in the SVC, no post-procedure pneumothorax. => +tube -ptx
+No pneumothorax status post thoracentesis, effusion smaller. => -ptx +eff
+No residual pneumothorax. No recurrent effusion. => -ptx -eff
+No radiographic evidence for acute pneumonia. => -pna
+Nodule not calcified. Fracture not displaced. => +mass +fx
+Non-displaced left 7th rib fracture without associated pneumothorax. => +fx -ptx
+Skin fold mimicking a pneumothorax. => -ptx
+Opacity is atelectasis, not pneumonia. => +opacity +atx -pna
+Favor atelectasis over pneumonia. => ?atx ?pna
+Doubt pneumonia. => ?pna
+Pneumonia is a possibility. Cannot entirely exclude trace effusion. => ?pna ?eff
+Blunted left angle, effusion vs pleural thickening. => ?eff ?pleura
+Findings are in keeping with pulmonary oedema. => +edema
+No features of cardiac failure. Nil focal consolidation. => -edema -cons
+Lack of effusion argues for atelectasis. => -eff ?atx
+No effusions, however there is mild edema. => -eff +edema
+Edema has improved, not resolved. => +edema
+Effusion no bigger than before. => +eff
+Effusion is not significantly different. => +eff
+No appreciable difference in the left effusion. => +eff
+Re-expansion of the lung with no pneumothorax remaining. => -ptx
+Cardiomegaly, no failure. => +heart
+Heart not enlarged, lungs not congested. => -heart -edema
+Mediastinum not widened, no fx seen. => -wide -fx
+Effusion: Y¶Pneumothorax: N => +eff -ptx
+Pneumothorax = none; effusion = moderate => -ptx +eff
+Impression: 1) CHF 2) Small bilateral effusions 3) No PNA => +edema +eff -pna
+Small pericardial effusion, no pleural effusion. => -eff
+No effusion on the right. Moderate on the left. => +eff
+Status post left chest tube placement, pneumothorax decreased. => +tube +ptx
+Repeat film in 6 weeks to confirm resolution of the pneumonia. => !pna
+Right lower lobe pneumonia, follow to resolution. => +pna
+Right lower lobe pneumonia; recommend follow-up until resolved. => +pna
+Not diagnostic for fracture. Cardiomegaly. => +heart
+Low volumes limit evaluation for edema. => !edema
+Both effusions have gone down. => +eff
+The effusion has all but resolved. => +eff
+No pneumothorax, effusion unchanged, heart still big. => -ptx +eff +heart
+No signs of pneumonia, only atelectasis. => -pna +atx
+Pneumothorax: none seen previously, now small. => +ptx
+There is no longer a pneumothorax. => -ptx
+Without pneumothorax, there is a moderate effusion. => -ptx +eff
+Stable cardiomegaly sans edema. => +heart -edema
+No pneumothorax.Small effusion.No edema. => -ptx +eff -edema
+Effusion: small before, now resolved. => -eff
+"""
 CASES = {
     "templates": _cases(_TEMPLATES),
     "scope": _cases(_SCOPE),
@@ -220,6 +380,9 @@ CASES = {
     "words": _cases(_WORDS),
     "lines": _cases(_LINES),
     "headings": _cases(_HEADINGS),
+    "speech": _cases(_SPEECH),
+    "shorthand": _cases(_SHORTHAND),
+    "everyday": _cases(_EVERYDAY),
 }
 
 #: Each can stand anywhere in a report.
@@ -245,4 +408,6 @@ STATEMENTS = [
     "Healed rib fractures on the left",
     "Atelectasis at both bases",
     "Early pneumonia cannot be excluded",
+    "There isn't a pneumothorax",
+    "-ve for effusion",
 ]
