@@ -33,7 +33,7 @@ def against_a_loop(reporter: Reporter, studies: Studies) -> dict[str, Any]:
             one.report.text == many.report.text for one, many in pairs if one.report and many.report
         ),
         "largest_change_of_a_probability": max(
-            float(np.abs(np.subtract(*map(probabilities, pair))).max()) for pair in pairs
+            float(np.abs(np.subtract(probabilities(one), probabilities(many))).max()) for one, many in pairs
         ),
     }
 
