@@ -15,11 +15,10 @@ from importlib import metadata
 from pathlib import Path
 
 import numpy as np
-import onnx
 from PIL import Image
 
 from gpu_kit.bundles import pack
-from gpu_kit.operators import OPERATORS
+from gpu_kit.torch_executor import missing_operators
 from kgrrg.export.bundle import export_bundle
 from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT
 from kgrrg_sdk import KgrrgError, __version__
@@ -37,8 +36,8 @@ LINKS = {
     "gpu_kit": "benchmarks/gpu_kit",
     "gpu_double": "tests/support/gpu_double",
 }
-#: What drafting needs and a machine for deep learning may lack.
-SMALL_WHEELS = ("msgspec", "pillow", "platformdirs", "pydicom", "safetensors")
+#: What the runner and drafting need, and a machine for deep learning may lack.
+SMALL_WHEELS = ("msgspec", "packaging", "pillow", "platformdirs", "pydicom", "safetensors")
 _BASE = ["numpy", "onnx", "cuda-bindings", "imagecodecs"]
 #: With these, the machine needs only Python and NVIDIA's driver.
 BACKENDS = {
@@ -111,9 +110,8 @@ def _save_chest(path: Path) -> None:
 
 def _check_operators(bundle: Bundle) -> None:
     """Here, where one can be added, and not on the machine with the GPU."""
-    graphs = (onnx.load_from_string(bundle.graph(name)).graph for name in bundle.manifest.drafting_graphs)
-    if missing := {node.op_type for graph in graphs for node in graph.node} - set(OPERATORS):
-        raise KgrrgError(f"benchmarks/gpu_kit/operators.py lacks {', '.join(sorted(missing))}")
+    if missing := missing_operators(bundle):
+        raise KgrrgError(f"benchmarks/gpu_kit/operators.py lacks {', '.join(missing)}")
 
 
 def main() -> None:
@@ -129,8 +127,10 @@ def main() -> None:
         build(options.folder, options.python, options.backends, options.standalone)
     except (KgrrgError, OSError) as error:
         sys.exit(f"error: {error}")
-    carried = "it" if options.standalone else "this checkout with the kit in it, or a copy made by `cp -rL`"
-    print(f"The kit is {options.folder}. Carry {carried}, and run: python3 {options.folder / 'run.py'}")
+    carried = "it" if options.standalone else "a copy made by `cp -rL`"
+    print(
+        f"The kit is {options.folder}. Carry {carried}, and there run: python3 {options.folder.name}/run.py"
+    )
 
 
 if __name__ == "__main__":

@@ -44,9 +44,9 @@ def variants(chest: Path, folder: Path, count: int) -> list[StudyFiles]:
     return studies
 
 
-def own_studies(folder: Path, count: int) -> list[StudyFiles]:
-    """The first `count` in a site's folder that the packaged model drafts on the CPU."""
-    reporter, studies = Reporter(device="cpu"), list[StudyFiles]()
+def own_studies(folder: Path, count: int, model: str | None) -> list[StudyFiles]:
+    """The first `count` in a site's folder that `model`, or the packaged one, drafts on the CPU."""
+    reporter, studies = Reporter(model, "cpu"), list[StudyFiles]()
     for study in find_studies(folder):
         if len(studies) < count and isinstance(study, StudyFiles) and reporter.attempt(study.paths).report:
             studies.append(study)

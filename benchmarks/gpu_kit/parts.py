@@ -42,6 +42,7 @@ class Job:
     part: str
     kit: str
     work: str
+    model: str | None
     data: str | None
     studies: int
     batch_sizes: list[int]
@@ -49,6 +50,12 @@ class Job:
 
     def path(self, name: str) -> Path:
         return Path(self.work, name)
+
+    def bundle(self, precision: str) -> Path | None:
+        """The site's own, or the packaged model in that precision."""
+        if self.model:
+            return Path(self.model)
+        return None if precision == "int8" else self.path(precision)
 
 
 def card(job: Job) -> Results:
@@ -100,13 +107,17 @@ def driver(job: Job) -> Results:
 
 
 def bundles(job: Job) -> Results:
-    """Make the fp32 and fp16 bundles from the checkpoint, and choose the studies."""
+    """Make the fp32 and fp16 bundles from the checkpoint, unless the site gave its own, and choose the studies."""
     from gpu_kit.bundles import unpack
     from gpu_kit.measures import own_studies, variants
+    from kgrrg_sdk.bundle import Bundle
 
-    unpack(Path(job.kit, "graphs"), job.path("fp32"), job.path("fp16"))
+    if not job.model:
+        unpack(Path(job.kit, "graphs"), job.path("fp32"), job.path("fp16"))
+    bundle = Bundle(Path(job.model or job.path("fp32")))
+    yield "model", {"name": bundle.model.name, "checkpoint_hash": bundle.manifest.checkpoint_hash}
     if job.data:
-        studies = own_studies(Path(job.data), job.studies)
+        studies = own_studies(Path(job.data), job.studies, job.model)
     else:
         studies = variants(Path(job.kit, "chest.png"), job.path("images"), job.studies)
     job.path("studies.json").write_text(json.dumps([study.paths for study in studies]))
@@ -123,10 +134,11 @@ def drafting(job: Job) -> Results:
         raise SkippedError("the part `bundles` failed")
     from gpu_kit.measures import Draft, latency, parity, throughput
     from kgrrg_sdk import StudyFiles
+    from kgrrg_sdk.backends.interface import MOST_STUDIES
 
     studies = [StudyFiles(tuple(paths), None) for paths in json.loads(job.path("studies.json").read_text())]
     started = time.perf_counter()
-    reporter = _open(job, device, None if precision == "int8" else job.path(precision), not uncaptured)
+    reporter = _open(job, device, job.bundle(precision), not uncaptured)
     yield "opened", {"seconds": round(time.perf_counter() - started, 1), "reason": reporter.device_reason}
 
     warm_up = [] if job.rehearse else studies[:_WARM_UP]
@@ -136,7 +148,7 @@ def drafting(job: Job) -> Results:
     yield "two_view_studies", sum(len(report.views) == 2 for report in reports)
     compared = {
         other: parity(drafts, [Draft(*draft) for draft in json.loads(saved.read_text())])
-        for other in ("cpu-fp32", "torch-fp32")
+        for other in ("cpu-fp32", "cpu-fp16", "torch-fp32")
         if (saved := job.path(f"{other}.drafts")).exists()
     }
     if all(result["within_limits"] for result in compared.values()):  # or later parts would fail by its fault
@@ -148,6 +160,8 @@ def drafting(job: Job) -> Results:
     for size in job.batch_sizes:
         rate, batched = throughput(reporter, studies, size, 1 if job.rehearse else _ROUNDS)
         rates[size] = {"studies_a_second": rate, "against_one_by_one": parity(batched, drafts)}
+        if device != "cpu" and size > MOST_STUDIES:
+            rates[size]["note"] = f"the card takes these {MOST_STUDIES} at a time"
         yield "throughput_by_batch_size", rates
     # Int8 is here for its speed, as the packaged way to do without a GPU. It rounds more than these limits allow.
     judged = compared | {f"batches of {size}": rate["against_one_by_one"] for size, rate in rates.items()}
@@ -194,11 +208,13 @@ def _open(job: Job, device: str, model: Path | None, capture: bool) -> "Reporter
     from unittest import mock
 
     from gpu_kit.cards import CudaCard, DoubleCard
-    from gpu_kit.torch_executor import TorchExecutor
+    from gpu_kit.torch_executor import TorchExecutor, missing_operators
     from kgrrg_sdk.backends import choice
     from kgrrg_sdk.backends.gpu import tensorrt_executor
 
     def executor(bundle: Any, cuda: Any) -> TorchExecutor:
+        if job.model and (missing := missing_operators(bundle)):
+            raise SkippedError(f"the PyTorch stand-in lacks this bundle's {', '.join(missing)}")
         return TorchExecutor(bundle, DoubleCard(cuda) if job.rehearse else CudaCard(cuda), capture)
 
     # In TensorRT's place, so that all else is the SDK's own way of opening a GPU, with its self-check.

@@ -72,6 +72,12 @@ class _Launch:
         return self._capture
 
 
+def missing_operators(bundle: Bundle) -> list[str]:
+    """Those in the bundle's drafting graphs that this executor cannot run."""
+    graphs = (onnx.load_from_string(bundle.graph(name)).graph for name in bundle.manifest.drafting_graphs)
+    return sorted({node.op_type for graph in graphs for node in graph.node} - set(OPERATORS))
+
+
 def plan(
     graph: onnx.GraphProto,
     weights: Mapping[str, Tensor],
