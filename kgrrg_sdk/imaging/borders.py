@@ -5,6 +5,7 @@ A diaphragm or a flank can pass for one, so the gate has the last word: see `sec
 """
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -88,25 +89,28 @@ def collimated_field(image: Pixels) -> Field | None:
     return Field(window, image[window].size / image[flat].size, any(edge.is_noisy for edge in edges.values()))
 
 
-def _grain(image: Pixels) -> Pixels:
-    """Noise at each pixel, which neither a gradient nor a straight edge adds to."""
-    return np.pad(np.abs(np.diff(np.diff(image, axis=0), axis=1)), ((0, 1), (0, 1)), "edge")
-
-
 def _layers(image: Pixels) -> Floats:
-    """Shade and grain, as shares of the image's range: [2, lines, lines]."""
+    """Shade and grain, as shares of the image's range: [2, lines, lines].
+
+    Grain is the noise in a square of four pixels, which neither a gradient nor a straight edge adds to.
+    """
     low, high = robust_range(image)
+    step = 2 if min(image.shape) >= 3 * _LINES else 1  # A large image has squares to spare.
+    a, b, c, d = (
+        image[rows, columns]
+        for rows, columns in product([slice(0, -1, step), slice(1, None, step)], repeat=2)
+    )
+    shade, grain = (a + b + c + d) / 4 if step > 1 else image, np.abs(a - b - c + d)
     squares = [
-        Image.fromarray(layer).resize((_LINES, _LINES), Image.Resampling.BOX)
-        for layer in (image, _grain(image))
+        Image.fromarray(layer).resize((_LINES, _LINES), Image.Resampling.BOX) for layer in (shade, grain)
     ]
     return np.stack([np.asarray(square) for square in squares]) / np.float32(high - low)
 
 
 def _steps(layers: Floats, reach: int) -> Floats:
     """How much the shade changes, and the grain falls, across each line from the outside in."""
-    lines = np.arange(layers.shape[1])
-    shade, grain = layers[:, np.minimum(lines + reach, lines[-1])] - layers[:, np.maximum(lines - reach, 0)]
+    padded = np.concatenate([*[layers[:, :1]] * reach, layers, *[layers[:, -1:]] * reach], axis=1)
+    shade, grain = padded[:, 2 * reach :] - padded[:, : -2 * reach]
     return np.abs(shade) + np.maximum(0, -grain)
 
 
@@ -117,13 +121,15 @@ def _slanted(depths: NDArray[np.intp], rises: NDArray[np.float64]) -> NDArray[np
 
 
 _PATHS = _slanted(np.arange(_DEEPEST + _CLEARANCE), _SLOPES * _CELL)
+_FLAT_PATHS = _PATHS * len(_CELLS) + _CELLS
 
 
 def _edges(square: Floats, pixels: int) -> Iterator[_Edge]:
     """What may be a border's edge at the top of `square`, strongest first. It was made from so many `pixels`."""
-    layers = square.reshape(2, _LINES, -1, _CELL)[:, :, _MIDDLE].mean(axis=-1)
+    middle = square[..., _CELL * _MIDDLE.start : _CELL * _MIDDLE.stop]
+    layers = np.mean([middle[..., offset::_CELL] for offset in range(_CELL)], axis=0)
     narrow_steps, steps, wide_steps = (_steps(layers, reach) for reach in (1, _REACH, _CLEARANCE))
-    ordered = np.sort(steps[_PATHS, _CELLS], axis=-1)
+    ordered = np.sort(steps.take(_FLAT_PATHS), axis=-1)
     typical = ordered[..., len(_CELLS) // 4 : -len(_CELLS) // 4].mean(axis=-1)
     strength = typical[:, :-_CLEARANCE] - typical[:, _CLEARANCE:]
     while strength.max() > _LEAST_STEP:

@@ -85,6 +85,8 @@ def _decode_jpeg(stream: bytes, frame: jpeg.Frame, syntax: str) -> NDArray[Any]:
     import imagecodecs
 
     if syntax in _JPEG_LS:
+        if stream.rfind(b"\xff\xd9") < 0:  # CharLS takes ten seconds to notice that there is no end marker.
+            raise UnreadableImageError(jpeg.CUT_SHORT)
         return imagecodecs.jpegls_decode(stream)
     decode = imagecodecs.jpeg8_decode
     if frame.is_lossless and frame.shape[2] == 3:

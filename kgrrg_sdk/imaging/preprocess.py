@@ -112,9 +112,16 @@ def robust_range(image: Pixels) -> tuple[float, float]:
 
 
 def _busy_rows(image: Pixels, tolerance: float, smallest: float) -> slice:
-    ordered = np.sort(image[:, ::2], axis=1)
-    skipped = int(_MARKER_SHARE * ordered.shape[1])
-    busy = np.flatnonzero(ordered[:, -1 - skipped] - ordered[:, skipped] > tolerance)
-    if busy.size == 0 or busy[-1] - busy[0] < smallest:
-        return slice(None)
-    return slice(busy[0], busy[-1] + 1)
+    first = _flat_rows(image, tolerance)
+    last = len(image) - 1 - _flat_rows(image[first:][::-1], tolerance)
+    return slice(None) if first == len(image) or last - first < smallest else slice(first, last + 1)
+
+
+def _flat_rows(image: Pixels, tolerance: float) -> int:
+    """How many rows at the top are flat. Most images have few, so only a strip is sorted at a time."""
+    for start in range(0, len(image), _STRIP):
+        ordered = np.sort(image[start : start + _STRIP, ::2], axis=1)
+        skipped = int(_MARKER_SHARE * ordered.shape[1])
+        if (busy := ordered[:, -1 - skipped] - ordered[:, skipped] > tolerance).any():
+            return start + int(busy.argmax())
+    return len(image)

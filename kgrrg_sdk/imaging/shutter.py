@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image
 from pydicom import Dataset
 from pydicom.multival import MultiValue
 
@@ -56,6 +56,8 @@ def _polygon(dataset: Dataset) -> Mask:
     if not 3 <= len(vertices) <= _MOST_VERTICES:
         raise ValueError("not a polygon")
     mask = Image.new("L", (dataset.Columns, dataset.Rows))
+    from PIL import ImageDraw  # which loads a font library, for a shutter that few files have
+
     ImageDraw.Draw(mask).polygon(vertices, fill=1)
     return np.asarray(mask) > 0
 
