@@ -7,24 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from tqdm import tqdm
-
+from kgrrg_sdk.console.progress import with_progress
 from kgrrg_sdk.formats import to_text
 from kgrrg_sdk.formats.registry import FORMATS
 from kgrrg_sdk.reporter import Reporter
 from kgrrg_sdk.studies.discovery import find_studies
 from kgrrg_sdk.studies.files import StudyFiles
 from kgrrg_sdk.studies.output_folder import OutputFolder
+from kgrrg_sdk.text.labeller import sentence_claims
 
 
 class NeedsFolderError(ValueError):
     """The results cannot go to a stream."""
-
-
-class _Bar(tqdm):  # type: ignore[type-arg]
-    """With `disable=None`, it shows on a terminal only. tqdm's own lock would import multiprocessing."""
-
-    _lock = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -39,6 +33,9 @@ class GenerateCommand:
 
     def run(self, reporter: Reporter, paths: Sequence[str], results: TextIO, messages: TextIO) -> bool:
         """Draft every study under `paths`. True if there was one, and none was refused or failed."""
+        # The labeller compiles its patterns on first use, and can do so while the first image is decoded.
+        warm_up = (("no", "effusion"), reporter.description.findings.schema)
+        threading.Thread(target=sentence_claims, args=warm_up, daemon=True).start()
         form = FORMATS[self.format]
         settings = (reporter.bundle_hash, reporter.operating_point, self.beam, self.force)
         folder = OutputFolder(self.output, form, settings) if self.output else None
@@ -57,13 +54,11 @@ class GenerateCommand:
         ]
         counts = Counter({"already done": len(found) - len(waiting)})
         outcomes = reporter.generate_all(waiting, beam=self.beam, force=self.force)
-        bar = _Bar(
-            outcomes, total=len(waiting), unit="study", file=messages, delay=0.5, leave=False, disable=None
-        )
-        for drafted, item in zip(bar, waiting, strict=True):
+        outcomes, write_line = with_progress(outcomes, len(waiting), messages)
+        for drafted, item in zip(outcomes, waiting, strict=True):
             outcome, document = form.render(drafted)
             if not outcome.report:
-                bar.write(to_text(outcome), file=messages)
+                write_line(to_text(outcome), messages)
             if folder:
                 if outcome.status != "skipped":
                     folder.write(item, outcome, document)
@@ -72,7 +67,7 @@ class GenerateCommand:
                 results.buffer.write(document if isinstance(document, bytes) else document.encode())
             elif outcome.report or self.format == "json":
                 rule = f"\n{'-' * 88}\n\n" if self.format == "text" and counts["drafted"] else ""
-                bar.write(f"{rule}{document!s}", file=results)
+                write_line(f"{rule}{document!s}", results)
             results.flush()
             counts["drafted" if outcome.report else outcome.status] += 1
         if folder or len(found) > 1:
