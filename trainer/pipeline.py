@@ -22,7 +22,7 @@ from kgrrg.trainer.engine.workspace import Slot, Tensors, Workspace, seed_stage
 from kgrrg.trainer.model.network import ReportModel, Sizes
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.classifier import Classifier, learn_findings
-from kgrrg.trainer.stages.decoder import DecoderTrainer
+from kgrrg.trainer.stages.decoder import DecoderTrainer, with_enough_epochs
 from kgrrg.trainer.stages.decoder_inputs import DecoderInputs, prepare_decoder_inputs
 from kgrrg.trainer.stages.examples import Neighbours, make_examples
 from kgrrg.trainer.stages.gate import fit_prototypes, train_inspector
@@ -31,7 +31,7 @@ from kgrrg.trainer.stages.selection import bleu_4
 from kgrrg.trainer.stages.texts import TextChooser, Texts, with_room_for_findings
 from kgrrg.trainer.start import LEAST_ALONE, Start
 from kgrrg_sdk.description import ModelDescription, Retrieval
-from kgrrg_sdk.findings.schema import NO_FINDING
+from kgrrg_sdk.findings.schema import NO_FINDING, STANDARD
 from kgrrg_sdk.imaging.preprocess import METHOD
 
 logger = logging.getLogger(__name__)
@@ -64,7 +64,11 @@ def train(
     data, config = without_one_sided_labels(data), with_room_for_findings(config, data)
     if unknown := [name for name in untaught(data) if name != NO_FINDING]:
         logger.warning(
-            "these findings are not learnt here, for want of labels both ways: %s", ", ".join(unknown)
+            "these findings are not learnt here, for want of training studies both with and without them: %s. %s",
+            ", ".join(unknown),
+            "Those that the first model has stay as they are"
+            if start
+            else "The model will not look for them",
         )
     if config.knowledge.radgraph and not graph:
         data = data.under(RADGRAPH_LICENCE)
@@ -93,7 +97,10 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
     neighbours = Neighbours(
         inputs.knowledge(classifier).index, indexed, inputs.query(classifier), config.knowledge
     )
-    trainer = DecoderTrainer(model, config, tokens_of, neighbours, inputs.embedded["vectors"].float())
+    new_findings = len(data.schema) - len(inputs.start.schema if inputs.start else STANDARD)
+    # The checkpoint keeps the epochs that were asked for, since a later run starts from its settings.
+    lengthened = with_enough_epochs(config, len(training), new_findings)
+    trainer = DecoderTrainer(model, lengthened, tokens_of, neighbours, inputs.embedded["vectors"].float())
     scorer = partial(bleu_4, model.decoder, vocabulary.tokens, config, data.split("train"))
     patients = (study.patient for study in indexed)
     slot = trainer.train(
@@ -109,6 +116,8 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
     if end_to_end or not classifier:
         classifier = _refit_findings(inputs, model.vision, slot)
     model.vision = classifier.vision
+    if inputs.start:
+        inputs.start.name_lost_findings(classifier.head)
     max_gate_distance = _fit_gate(model, inputs, classifier)
 
     settings = config.knowledge

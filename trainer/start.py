@@ -16,6 +16,7 @@ from kgrrg.trainer.model.network import ReportModel
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.labels import untaught
 from kgrrg.trainer.targets.wording import unworded
+from kgrrg_sdk.description import FindingHead
 from kgrrg_sdk.findings.schema import NO_FINDING, Schema
 
 logger = logging.getLogger(__name__)
@@ -105,6 +106,17 @@ class Start:
         )
         data = data.in_terms_of(merged_schema([parents, data.schema]))
         return replace(data, description=origin).under(given.licence)
+
+    def name_lost_findings(self, head: FindingHead) -> None:
+        """Warn of those that the parent assesses, and the fine-tuned `head` does not."""
+        before = self.checkpoint.record.description.findings.labels
+        pairs = zip(before, head.labels, strict=False)
+        if lost := [was.name for was, now in pairs if was.assessed and not now.assessed]:
+            logger.warning(
+                "the first model assesses these findings, and this one does not, since the studies here are too "
+                "few to measure them again or show too little skill: %s",
+                ", ".join(lost),
+            )
 
     @torch.no_grad()
     def fill_text_weights(self, model: ReportModel) -> None:

@@ -39,7 +39,9 @@ def config(bert):
         knowledge=KnowledgeConfig(encoder=str(bert), encoder_revision=None, graph_width=16, graph_steps=20),
         decoder=DecoderConfig(width=48, layers=2, heads=2, feed_forward=64),
         vision_training=VisionTraining(epochs=14, batch_size=8, pretrained=False),
-        decoder_training=DecoderTraining(epochs=25, batch_size=8, learning_rate=5e-3, least_mixes=0),
+        decoder_training=DecoderTraining(
+            epochs=25, batch_size=8, learning_rate=5e-3, least_mixes=0, updates_a_new_finding=0
+        ),
         gate_training=GateTraining(epochs=2, steps_per_epoch=60),
         decoding=Decoding(beam=3, min_tokens=5, keep_findings=True),
     )

@@ -181,7 +181,8 @@ def test_a_site_adds_25_findings_without_reports_and_loses_none_of_the_parents(
 
     first, tuned = load_checkpoint(tiny_checkpoint), load_checkpoint(tmp_path / "tuned")
     was, now = (checkpoint.record.description.findings for checkpoint in (first, tuned))
-    assert (now.labels[:14], now.schema.names[14:]) == (was.labels, tuple(tiny.SIGNS))
+    assert (now.labels[1:14], now.schema.names[14:]) == (was.labels[1:], tuple(tiny.SIGNS))
+    assert (was.labels[0].positives > 0, now.labels[0].positives) == (True, 0)  # `no_finding` means more now
     pixels = torch.linspace(-1, 1, 4096).view(1, 1, 64, 64)
     torch.testing.assert_close(tuned.model.vision(pixels).logits[..., :14], first.model.vision(pixels).logits)
 
@@ -191,10 +192,20 @@ def test_a_site_adds_25_findings_without_reports_and_loses_none_of_the_parents(
     for number, expected in enumerate([[], ["sign y"], ["sign x"], ["sign x", "sign y"]]):
         image = save_dicom(tmp_path / "film.dcm", read_image(tmp_path / f"{number}.png") / 255)
         report = reporter.generate(image, force=True)
-        assert re.findall(r"(sign \w) is present", report.text.lower()) == expected
+        assert re.findall(r"(sign \w) noted", report.text.lower()) == expected
         assert [f.name.replace("_", " ") for f in report.findings[14:] if f.present] == expected
     for document in (to_text(report), to_html(report, image), to_fhir(report, image), to_sr(report, image)):
         assert str(document).lower().count("sign y") >= 2  # in the draft, and as a finding
+
+
+def test_the_assessed_findings_that_fine_tuning_loses_are_named(caplog):
+    start = starting.Start(load_checkpoint(DEFAULT_CHECKPOINT), keeps_gate=True)
+    head = start.checkpoint.record.description.findings
+    start.name_lost_findings(head)
+    assert not caplog.text
+    labels = tuple(replace(label, assessed=False) if label.main else label for label in head.labels)
+    start.name_lost_findings(replace(head, labels=labels))
+    assert caplog.text.endswith(": cardiomegaly, opacity, edema, atelectasis, effusion\n")
 
 
 def test_a_small_set_starts_from_the_packaged_model_if_it_has_that_form(site):

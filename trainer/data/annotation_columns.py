@@ -1,26 +1,39 @@
 """A site table's columns of boxes and masks: `effusion_box`, `pneumothorax_mask`."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from PIL import Image
 
 from kgrrg.trainer.data.annotations import Annotation, checked_box
 from kgrrg.trainer.data.tables import Row
-from kgrrg.trainer.targets.label_columns import LABEL_COLUMNS, label_columns
+from kgrrg.trainer.targets.label_columns import LABEL_COLUMNS, OWN_COLUMN, is_mark, label_columns
 from kgrrg.trainer.targets.labels import Mark
 from kgrrg_sdk.findings.schema import NO_FINDING
 
 ANNOTATION_COLUMN = re.compile(
     rf"({'|'.join(name for name in LABEL_COLUMNS if name != NO_FINDING)}|finding_?:.*)_(?:box|mask)"
 )
+_PLACE = re.compile(r".*\.(?:png|tiff?)|[\d.]+(?:[\s|]+[\d.]+){3,}", re.IGNORECASE)
 
 
-def annotation_columns(header: Iterable[str]) -> dict[str, str]:
+def annotation_columns(rows: Sequence[Row]) -> dict[str, str]:
     """The finding of each such column. Raises `ValueError`."""
-    matches = filter(None, map(ANNOTATION_COLUMN.fullmatch, header))
-    return {match[0]: label_columns([match[1]])[match[1]] for match in matches}
+    matches = filter(None, map(ANNOTATION_COLUMN.fullmatch, rows[0]))
+    return {
+        match[0]: label_columns([match[1]])[match[1]] for match in matches if not _is_finding(match[0], rows)
+    }
+
+
+def _is_finding(column: str, rows: Sequence[Row]) -> bool:
+    """Whether it only ends like such a column, as `finding:oxygen mask` does. Its cells tell."""
+    cells = {row.given(column) for row in rows} - {""}
+    return (
+        bool(OWN_COLUMN.fullmatch(column))
+        and any(map(is_mark, cells))
+        and not any(map(_PLACE.fullmatch, cells))
+    )
 
 
 def annotations_of(

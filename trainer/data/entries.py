@@ -4,10 +4,11 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kgrrg.trainer.data.annotations import Annotation, Group
+from kgrrg.trainer.data.placeholders import without_placeholders
 from kgrrg.trainer.data.splits import check_split, with_made_split
 from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg.trainer.errors import DataError
@@ -68,7 +69,7 @@ def assemble(
     """
     grouped = defaultdict(list)
     for entry in entries:
-        grouped[entry.study].append(entry)
+        grouped[entry.study].append(replace(entry, report=without_placeholders(entry.report)))
     studies, places, labelling = [], {}, Labelling(schema)
     for group in grouped.values():
         if not any(entry.image for entry in group):

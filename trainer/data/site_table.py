@@ -1,8 +1,10 @@
 """A site's own table: a row for each image."""
 
+import hashlib
 import logging
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,6 +34,7 @@ _FINDING_COLUMN = re.compile(f"{OWN_COLUMN.pattern}|{ANNOTATION_COLUMN.pattern}"
 _TUBE = "chest_tube"
 _TUBES = {Mark.PRESENT: Group(CHEST_TUBE, "in place"), Mark.ABSENT: Group(CHEST_TUBE, "none")}
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+_SALT_BYTES = 1 << 16
 
 
 def load_site_table(path: Path, with_splits: bool = True) -> DataSet:
@@ -40,7 +43,7 @@ def load_site_table(path: Path, with_splits: bool = True) -> DataSet:
     if not (rows := read_table(path, ["image"], optional, _FINDING_COLUMN, tell_unused=True)):
         raise DataError(f"{path}: no study can be used")
     try:
-        places = annotation_columns(rows[0])
+        places = annotation_columns(rows)
         columns = label_columns(column for column in rows[0] if column not in places)
     except ValueError as error:
         raise DataError(f"{path}: {error}") from error
@@ -49,10 +52,10 @@ def load_site_table(path: Path, with_splits: bool = True) -> DataSet:
             f"{path}: the table needs a report column, or label columns such as effusion or finding:NAME"
         )
     if "study" not in rows[0]:
-        if "report" in rows[0]:  # Evidence would cite the study, and a file's name may be a patient's.
+        if "report" in rows[0]:  # A report's views belong together, and evidence must lead back to it.
             raise DataError(f"{path}: the first row must name the columns, and it lacks study")
         for row in rows:
-            row["study"] = row.given("image") or f"row {row.number}"
+            row["study"] = _made_id(row, path.parent)
     schema = site_schema(path, [*columns.values(), *places.values()])
     if unmarked := [
         name for name in schema.names[len(STANDARD) :] if name not in (columns | places).values()
@@ -76,6 +79,21 @@ def load_site_table(path: Path, with_splits: bool = True) -> DataSet:
         else:
             unusable.add(f"row {row.number}", "the study has no id")
     return assemble(SITE, screen(entries, unusable), unusable, schema)
+
+
+def _made_id(row: Row, folder: Path) -> str:
+    """An id for a row's image. Evidence cites it, and a file's name may be a patient's.
+
+    So it is a hash, of the file's first bytes too, lest it be undone by trying names.
+    """
+    if not (name := row.given("image").replace("\\", "/")):
+        return f"row {row.number}"
+    digest = hashlib.sha256(name.encode())
+    with suppress(OSError):  # screening lists the row
+        if (folder / name).is_file():
+            with (folder / name).open("rb") as file:
+                digest.update(file.read(_SALT_BYTES))
+    return f"image-{digest.hexdigest()[:16]}"
 
 
 def _entry_of(

@@ -30,6 +30,7 @@ class Study:
     unknown: frozenset[str] = frozenset()  # the findings that are neither present nor absent
     annotations: tuple[Annotation, ...] = ()
     groups: frozenset[Group] = frozenset()
+    skipped: frozenset[str] = frozenset()  # labels not to learn from. `no_finding` still follows from them.
 
     @property
     def views(self) -> tuple[Path, ...]:
@@ -47,9 +48,9 @@ class Study:
         return bool(self.findings_text or self.impression)
 
     def label_row(self, schema: Schema) -> list[float]:
-        """For each label of `schema`: 1 if it is present, 0 if it is absent, and NaN if it is unknown."""
-        unknown = self.unknown
-        if schema.is_normal(self.labels) and not schema.is_normal(unknown):
+        """For each label of `schema`: 1 if it is present, 0 if it is absent, and NaN if unknown or skipped."""
+        unknown = self.unknown | self.skipped
+        if schema.is_normal(self.labels) and not schema.is_normal(self.unknown):
             unknown |= {NO_FINDING}
         flags = zip(schema.names, schema.flags(self.labels), strict=True)
         return [math.nan if name in unknown else float(flag) for name, flag in flags]

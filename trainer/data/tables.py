@@ -16,7 +16,8 @@ logger = logging.getLogger(__name__)
 # What databases, data frames, spreadsheets and people write for a value that they lack.
 _MISSING = re.compile(
     r"[(<\[]?(?:null|nan|nat|n/?a|n\.a|none|nil|undefined|unknown|missing|blank|empty|not (?:available|applicable))"
-    r"[)>\]]?\.?|#(?:n/a|null!|value!|ref!|name\?|num!|div/0!)|\\n|[-–—?.]*",
+    r"[)>\]]?\.?|\\n|[-–—?.]*"
+    r"|#(?:n/?[abdv]|[¡¿]?[^\W\d][\w/]*[!?]|#+)|err:\d{3}",  # a spreadsheet's errors, in any language
     re.IGNORECASE,
 )
 _POINT_ZERO = re.compile(r"^(\d+)\.00?$")  # as data frames write a column of numbers that has a gap

@@ -15,15 +15,9 @@ from kgrrg.trainer.evaluation.controls import choose_fixed_report, from_shuffled
 from kgrrg.trainer.evaluation.findings import FindingScores, score_finding
 from kgrrg.trainer.evaluation.language import Protocol
 from kgrrg.trainer.evaluation.marks import MarkScores, score_marks
-from kgrrg.trainer.evaluation.statistics import (
-    Estimate,
-    auroc,
-    micro_f1,
-    over_known_cells,
-    over_known_columns,
-)
+from kgrrg.trainer.evaluation.statistics import Estimate, auroc, over_known_columns
 from kgrrg.trainer.evaluation.subgroups import SubgroupScore, score_subgroups
-from kgrrg.trainer.evaluation.texts import TextScores, Truth, score_texts, stated_table
+from kgrrg.trainer.evaluation.texts import KNOWN_F1, TextScores, Truth, score_texts, stated_table
 from kgrrg_sdk import Report, Reporter, __version__
 
 logger = logging.getLogger(__name__)
@@ -60,6 +54,7 @@ class Evaluation:
     automatic_split: bool
     subgroups: list[SubgroupScore]
     marks: dict[str, MarkScores]
+    left_out: int  # studies of the split with neither a frontal view nor a report
 
 
 def evaluate(
@@ -74,10 +69,14 @@ def evaluate(
     labels, schema = reporter.description.findings.labels, reporter.description.findings.schema
     unscored = tuple(name for name in data.schema.names if name not in schema.names)
     data = data.in_terms_of(schema)
-    studies = data.studies if split == ALL else data.split(split)
-    if not studies:
+    chosen = data.studies if split == ALL else data.split(split)
+    if not chosen:
         raise DataError(f"the {split} split has no study; --split all scores all {len(data.studies)}")
-    logger.info("scoring %s", scope(split, len(studies), len(data.studies), data.automatic_split))
+    # One with a report stays, since the published splits of report generation count it.
+    if not (studies := [study for study in chosen if study.frontals or study.has_report]):
+        raise DataError(f"none of the {len(chosen)} studies to score has a frontal view")
+    left_out = len(chosen) - len(studies)
+    logger.info("scoring %s", scope(split, len(studies), len(data.studies), data.automatic_split, left_out))
     reports = _drafts(
         reporter, [study.views[:1] if frontal_only else study.images for study in studies], beam
     )
@@ -113,7 +112,7 @@ def evaluate(
             for column, (label, known) in enumerate(zip(labels, truth.known.T, strict=True))
         },
         mean_auroc=truth.on_main(over_known_columns(auroc), probabilities),
-        finding_f1=truth.on_main(over_known_cells(micro_f1), present),
+        finding_f1=truth.on_main(KNOWN_F1, present),
         main_findings=schema.main_names,
         unscored_findings=unscored,
         studies_with_text=len(with_text),
@@ -121,16 +120,18 @@ def evaluate(
         automatic_split=data.automatic_split,
         subgroups=score_subgroups(studies, truth, probabilities, schema),
         marks=score_marks(studies, reports),
+        left_out=left_out,
     )
 
 
-def scope(split: str, studies: int, total: int, automatic: bool) -> str:
+def scope(split: str, studies: int, total: int, automatic: bool, left_out: int) -> str:
     """Which studies are scored, in words."""
+    less = f", less {left_out} without a frontal view" if left_out else ""
     if split == ALL:
-        return f"all {total} studies, with any that the model was trained on"
+        return f"all {total} studies{less}, with any that the model was trained on"
     origin = ", made by patient since the data gives none" if automatic else ""
-    rest = " (--split all scores every study)" if studies < total else ""
-    return f"{studies} of {total} studies: the {split} split{origin}{rest}"
+    rest = " (--split all scores every study)" if studies + left_out < total else ""
+    return f"{studies} of {total} studies: the {split} split{origin}{less}{rest}"
 
 
 def _score_systems(

@@ -45,6 +45,13 @@ def over_known_columns(statistic: Statistic) -> Statistic:
     return mean
 
 
+def given_positives(statistic: Statistic) -> Statistic:
+    """`statistic` of three such arguments; or None if no known cell is positive or predicted, as F1 then is."""
+    return lambda truth, predicted, known: (
+        statistic(truth, predicted, known) if (truth | predicted)[known].any() else None
+    )
+
+
 def bootstrap_interval(statistic: Statistic, *columns: NDArray[Any]) -> tuple[float, float] | None:
     """The 95% interval from resampling studies, with a fixed seed."""
     random, count = np.random.default_rng(0), len(columns[0])

@@ -32,7 +32,9 @@ def format_evaluation(result: Evaluation) -> str:
 def heading(result: Evaluation) -> str:
     """What was scored, and how."""
     views = "frontal view only" if result.frontal_only else "all views"
-    scored = scope(result.split, result.studies, result.total_studies, result.automatic_split)
+    scored = scope(
+        result.split, result.studies, result.total_studies, result.automatic_split, result.left_out
+    )
     texts = "None has a findings section, so findings alone are scored."
     if result.studies_with_text:
         texts = f"Texts are scored for the {result.studies_with_text} with a findings section, and findings for all."

@@ -16,6 +16,7 @@ from kgrrg.trainer.evaluation.statistics import (
     Statistic,
     accuracy,
     estimate,
+    given_positives,
     micro_f1,
     over_known_cells,
     over_known_columns,
@@ -25,12 +26,15 @@ from kgrrg.trainer.evaluation.statistics import (
 from kgrrg_sdk.findings.schema import STANDARD, Schema
 from kgrrg_sdk.text.labeller import asserted_findings
 
+#: F1 over the known cells.
+KNOWN_F1 = given_positives(over_known_cells(micro_f1))
+
 _CLINICAL = {
     "accuracy": over_known_cells(accuracy),
     "precision": over_known_cells(precision),
     "recall": over_known_cells(sensitivity),
-    "f1": over_known_cells(micro_f1),
-    "macro_f1": over_known_columns(micro_f1),
+    "f1": KNOWN_F1,
+    "macro_f1": given_positives(over_known_columns(micro_f1)),
 }
 
 
@@ -74,7 +78,7 @@ def score_texts(
     defects = [find_defects(text, schema) for text in texts]
     return TextScores(
         language=protocol.score(references, texts),
-        finding_f1=truth.on_main(over_known_cells(micro_f1), stated),
+        finding_f1=truth.on_main(KNOWN_F1, stated),
         clinical={
             name: estimate(statistic, referenced, stated, truth.known)
             for name, statistic in _CLINICAL.items()

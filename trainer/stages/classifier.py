@@ -68,6 +68,6 @@ def learn_findings(
     if out_of_fold:
         features = with_out_of_fold(features, out_of_fold, training, validation, data.schema)
     frontals = [study.views[0] for study in validation]
-    inherited = teacher.inherited(unknown, frontals, features) if teacher else None
+    inherited = teacher.inherited(unknown, frontals, features, data.schema) if teacher else None
     head = calibrate(validation + training if out_of_fold else validation, features, data.schema, inherited)
     return Classifier(vision, activation_ranges(vision, sample), features, head, slot)

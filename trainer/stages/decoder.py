@@ -1,7 +1,9 @@
 """Train fusion and decoder, and with `end_to_end` the image encoder, by the likelihood of equation 15."""
 
+import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +20,8 @@ from kgrrg.trainer.engine.workspace import Slot, Workspace
 from kgrrg.trainer.model.network import ReportModel
 from kgrrg.trainer.stages.examples import Example, Neighbours
 
+logger = logging.getLogger(__name__)
+
 Keys = tuple[int, list[Example]]  # the number of views to show, and the studies
 #: The BLEU-4 of what the decoder writes from each example's memory.
 Scorer = Callable[[Iterator[tuple[Example, Tensor]]], float]
@@ -25,6 +29,7 @@ Scorer = Callable[[Iterator[tuple[Example, Tensor]]], float]
 _PADDING = -100
 _LENGTH_JITTER = 12  # tokens: batches hold similar lengths, yet differ each epoch
 _BLEU = "validation BLEU-4"
+_LEAST_NEW = 8  # findings: fewer are learnt hardly any sooner
 
 
 class Batch(NamedTuple):
@@ -124,6 +129,19 @@ class DecoderTrainer:
         return F.cross_entropy(
             logits.float().flatten(0, 1), text[:, 1:].flatten(), ignore_index=_PADDING, reduction="sum"
         )
+
+
+def with_enough_epochs(config: Config, texts: int, new_findings: int) -> Config:
+    """`config`, with as many passes over `texts` as the decoder needs to learn the statements of `new_findings`."""
+    settings = config.decoder_training
+    if not (new_findings and config.decoder.finding_tokens):
+        return config
+    updates = settings.updates_a_new_finding * max(new_findings, _LEAST_NEW)
+    epochs = math.ceil(updates / math.ceil(texts / (settings.batch_size * config.batches_a_step)))
+    if epochs <= settings.epochs:
+        return config
+    logger.info("the decoder gets %d epochs, to learn to state the new findings", epochs)
+    return replace(config, decoder_training=replace(settings, epochs=epochs))
 
 
 def _token_count(examples: Sequence[Example]) -> int:

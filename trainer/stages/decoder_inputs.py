@@ -107,7 +107,7 @@ def prepare_decoder_inputs(
     stem = pretrained.vision.stem_stages if start or config.vision_training.pretrained else 0
     kept = start.kept_stages(data) if start else 0
     if kept == pretrained.vision.stages:
-        logger.info("some of the model's findings have no labels here, so only its finding head learns")
+        logger.info("some of the model's findings are not learnt here, so only its finding head learns")
     origin = workspace.slot("first", iter(pretrained.vision.state_dict().values()), config.vision)
     learnt, teacher = len(start.schema) if start else 0, None
     trainer = VisionTrainer(

@@ -25,21 +25,19 @@ def label_matrix(studies: Sequence[Study], schema: Schema) -> Floats:
 
 
 def without_one_sided_labels(data: DataSet) -> DataSet:
-    """`data`, with each label unknown wherever it could have been known only one way.
+    """`data`, with each label skipped unless it is present in one training study and absent in another.
 
-    A column for consolidation says when there is an opacity, but never when there is none. A model that learnt
-    from such labels would find one in every film. Likewise, only a study with every pathology known can be normal.
+    A set of pneumothoraces says when there is one, but never when there is none, and a model that learnt from it
+    would find one in every film. Likewise, only a study with every pathology known can be normal.
     """
     schema = data.schema
-
-    def doubting(study: Study, names: set[str]) -> Study:
-        return study if names <= study.unknown else replace(study, unknown=study.unknown | names)
-
-    studies = tuple(s if schema.is_normal(s.unknown) else doubting(s, {NO_FINDING}) for s in data.studies)
+    studies = tuple(
+        study if schema.is_normal(study.unknown) else replace(study, unknown=study.unknown | {NO_FINDING})
+        for study in data.studies
+    )
     labels = label_matrix(replace(data, studies=studies).training, schema)
-    flags = np.isnan(labels).any(axis=0) & ~((labels == 0).any(axis=0) & (labels == 1).any(axis=0))
-    one_sided = set(compress(schema.names, flags))
-    return replace(data, studies=tuple(doubting(study, one_sided) for study in studies))
+    one_sided = frozenset(compress(schema.names, ~((labels == 0).any(axis=0) & (labels == 1).any(axis=0))))
+    return replace(data, studies=tuple(replace(study, skipped=one_sided) for study in studies))
 
 
 def untaught(data: DataSet) -> list[str]:

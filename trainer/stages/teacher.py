@@ -3,7 +3,6 @@
 The parent's own predictions stand in for those labels (learning without forgetting, Li and Hoiem 2016).
 """
 
-import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,8 +18,7 @@ from kgrrg.trainer.stages.features import Features
 from kgrrg.trainer.stages.images import Images
 from kgrrg.trainer.stages.labels import Targets
 from kgrrg_sdk.description import FindingHead
-
-logger = logging.getLogger(__name__)
+from kgrrg_sdk.findings.schema import NO_FINDING, Schema
 
 _MOST_DRIFT = 0.2  # the mean squared change of a finding's logits, as a share of their variance
 
@@ -55,23 +53,33 @@ class Teacher:
             filled[path] = torch.cat([row[:count].where(~row[:count].isnan(), predicted), row[count:]])
         return filled
 
-    def inherited(self, names: Collection[str], held_out: Sequence[Path], features: Features) -> FindingHead:
-        """The parent's labels of `names`. One keeps its figures only if it still reads `held_out` as it did."""
+    def inherited(
+        self, names: Collection[str], held_out: Sequence[Path], features: Features, schema: Schema
+    ) -> FindingHead:
+        """The parent's labels of `names`. One keeps its figures only if it still reads `held_out` as it did.
+
+        Those of `no_finding` hold only while `schema` has the same pathologies.
+        """
         before = self._of(held_out)
         drift = (features.logits_of(held_out)[:, : before.shape[1]] - before).square().mean(0)
         labels = []
         for label, steady in zip(self.head.labels, drift <= _MOST_DRIFT * before.var(0) + 1e-6, strict=True):
             if label.name not in names:
                 continue
-            if label.assessed and not steady:
-                logger.warning(
-                    "%s has no labels here and has drifted, so it is no longer assessed", label.name
-                )
+            redefined = label.name == NO_FINDING and _pathologies(schema) != _pathologies(self.head.schema)
             unmeasured = replace(
                 label, assessed=False, positives=0, auroc=None, auroc_interval=None, sensitivity=None
             )
-            labels.append(label if steady else replace(unmeasured, sensitive_threshold=label.threshold))
+            labels.append(
+                label
+                if steady and not redefined
+                else replace(unmeasured, sensitive_threshold=label.threshold)
+            )
         return replace(self.head, labels=tuple(labels))
 
     def _of(self, paths: Sequence[Path]) -> Tensor:
         return self.logits[self.images.rows(paths)]
+
+
+def _pathologies(schema: Schema) -> set[str]:
+    return {finding.name for finding in schema if finding.pathology}

@@ -47,6 +47,9 @@ def with_room_for_findings(config: Config, data: DataSet) -> Config:
         return config
     statements = (finding_statements(labels, (), data.schema) for labels in {s.labels for s in data.training})
     longest = max((sum(len(sentence) + 1 for sentence in text) for text in statements), default=0)
+    # However few each study has, the decoder practises larger mixes, and must have room to finish them.
+    lengths = sorted(len(finding.statement.split()) + 1 for finding in data.schema)
+    longest = max(longest, sum(lengths[-_LARGEST_MIX:]))
     tokens = max(config.decoder.max_tokens, min(_MOST_TOKENS, math.ceil(_ROOM * longest)))
     return replace(config, decoder=replace(config.decoder, max_tokens=tokens))
 

@@ -62,10 +62,19 @@ def marks_of(row: Mapping[str, str], columns: Mapping[str, str] = LABEL_COLUMNS)
     return marks
 
 
+def is_mark(cell: str) -> bool:
+    """Whether `cell` says that a finding is present, or that it is absent."""
+    return _spelt(cell) in (Mark.PRESENT, Mark.ABSENT)
+
+
+def _spelt(cell: str) -> Mark | None:
+    plain = unicodedata.normalize("NFKC", cell).lower()
+    return next((mark for mark, spelling in _CELLS.items() if spelling.fullmatch(plain)), None)
+
+
 def _mark(column: str, cell: str) -> Mark:
-    for mark, spelling in _CELLS.items():
-        if spelling.fullmatch(unicodedata.normalize("NFKC", cell).lower()):
-            return mark
+    if (mark := _spelt(cell)) is not None:
+        return mark
     if is_missing(cell) and cell.lower() not in _ABSENT_OR_UNKNOWN:
         return Mark.UNKNOWN
     raise ValueError(f"{column} is {cell[:20]!r}; use 1, 0, -1, ? or nothing")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kgrrg.trainer.targets.wording import unworded
 from kgrrg_sdk.findings.schema import NO_FINDING, STANDARD, Schema
-from kgrrg_sdk.text.labeller import asserted_findings
+from kgrrg_sdk.text.labeller import asserted_findings, label_report
 from kgrrg_sdk.text.sections import Sections
 
 
@@ -57,7 +57,8 @@ class Labelling:
             | self._read(report, self._findings - marked)
         )
         doubted = {name for name in marked if marks[name] is Mark.UNKNOWN}
-        unsaid = frozenset() if any(report) else self._findings - marked
+        unsaid = self._left_open(report, doubted) if any(report) else self._findings
+        unsaid -= marked
         absent = self._findings - present - doubted - unsaid
         normal = marks.get(NO_FINDING, Mark.EMPTY) if schema.is_normal(present) else Mark.EMPTY
         if normal is Mark.PRESENT:
@@ -66,6 +67,13 @@ class Labelling:
         if normal in (Mark.ABSENT, Mark.UNKNOWN):  # It may have something that the schema lacks.
             unknown.add(NO_FINDING)
         return Labels(present, frozenset(unknown))
+
+    def _left_open(self, report: Sections, doubted: set[str]) -> frozenset[str]:
+        """The parents of `doubted` findings, unless the report denies them. Its silence does not settle those."""
+        if not (parents := self._schema.with_parents(doubted) - doubted):
+            return parents
+        said = label_report(f"{report.findings}. {report.impression}", self._whole)
+        return parents - {name for name, status in said.items() if status == "absent"}
 
     def _read(self, report: Sections, wanted: frozenset[str]) -> frozenset[str]:
         text = f"{report.findings}. {report.impression}"

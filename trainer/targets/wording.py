@@ -13,10 +13,10 @@ from kgrrg_sdk.findings.schema import NO_FINDING, Definition, Schema
 from kgrrg_sdk.text.labeller import sentence_claims
 from kgrrg_sdk.text.sentences import split_sentences, to_prose
 
-# A statement and its phrase, the plainest first. "Mass" needs the second, since a lung lesion is stated as
-# "a lung nodule or mass".
+# A statement and its phrase, the plainest first. Each suits a singular and a plural name. "Mass" needs the
+# second, since a lung lesion is stated as "a lung nodule or mass".
 _FORMS = (
-    ("{} is present", "{}"),
+    ("{} noted", "{}"),
     ("there is evidence of {}", "evidence of {}"),
     ("there are signs of {}", "signs of {}"),
 )

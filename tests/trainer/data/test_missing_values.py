@@ -85,3 +85,38 @@ def test_titles_above_the_header_are_skipped_and_rows_keep_their_numbers(tmp_pat
     (path := tmp_path / "t.csv").write_text('Export, "all", of May\n\n"A";B\n1,5;2\n')
     (row,) = read_table(path, "ab")
     assert (row, row.number) == ({"a": "1,5", "b": "2"}, 4)
+
+
+def test_a_placeholder_is_no_report(load):
+    placeholders = [
+        f"FINDINGS: {null}{gap}IMPRESSION: {null}" for null in ("NULL", "nan", "N/A") for gap in " \n"
+    ]
+    placeholders += [
+        "Report pending",
+        "no report",
+        "TBD",
+        "0",
+        "0.0",
+        "#NV",
+        "#SPILL!",
+        "#¡VALOR!",
+        "Not yet reported.",
+    ]
+    placeholders += ["FINDINGS: #NV IMPRESSION: #WERT!", "See PACS", "Report to follow"]
+    reports = ["No findings.", "Negative", "Normal.", "FINDINGS: NULL IMPRESSION: No acute disease."]
+    studies = load([{"report": report} for report in reports + placeholders])
+    assert [study.id for study in studies] == ["s0", "s1", "s2", "s3"]
+    assert (studies[3].findings_text, studies[3].impression) == ("", "No acute disease.")
+
+
+def test_made_ids_hide_file_names_and_stay_when_rows_move(tmp_path):
+    names = ["DOE_JANE.png", "ROE_RICHARD.png"]
+    table = write_site_table(tmp_path / "t.csv", [{"image": name} for name in names])
+
+    def ids(order):
+        table.write_text("image,view,edema\n" + "".join(f"{name},PA,1\n" for name in order))
+        return [study.id for study in load_data(table).studies]
+
+    first, second = ids(names)
+    assert ids([names[1], "gone.png", names[0]]) == [second, first]
+    assert "OE_" not in first + second

@@ -50,6 +50,7 @@ AWKWARD = [
         "resolved",
         "not seen",
         "is present",
+        "noted",
     ),
 ]
 
@@ -97,7 +98,7 @@ def test_columns_are_appended_in_order_and_overrule_the_report(tmp_path):
     data = load_data(write_site_table(tmp_path / "t.csv", [{"report": "A rib fracture.", **cells}]))
     assert data.schema.names == (*STANDARD.names, "rib_fracture", "hernia", "x")
     assert (data.schema["hernia"].statement, data.schema["effusion"]) == (
-        "hernia is present",
+        "hernia noted",
         STANDARD["effusion"],
     )
     assert (data.studies[0].labels, data.studies[0].unknown) == ({"fracture", "hernia", "effusion"}, {"x"})
@@ -184,3 +185,13 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, text, message):
     (tmp_path / "findings.toml").write_text(text)
     with pytest.raises(DataError, match=f"findings.toml: .*{message}"):
         site_schema(tmp_path / "t.csv", [])
+
+
+def test_the_cells_tell_a_finding_from_a_column_of_masks_or_boxes(tmp_path):
+    columns = ("finding:oxygen mask", "finding:pacemaker box", "finding:mass box")
+    rows = [
+        dict(zip(columns, cells, strict=True)) for cells in (("1", "no", ""), ("0", "?", "0.1 0.1 0.5 0.5"))
+    ]
+    data = load_data(write_site_table(tmp_path / "t.csv", rows))
+    assert data.schema.names[len(STANDARD) :] == ("oxygen_mask", "pacemaker_box", "mass")
+    assert [study.labels for study in data.studies] == [{"oxygen_mask"}, {"mass"}]

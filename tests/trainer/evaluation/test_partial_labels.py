@@ -83,3 +83,13 @@ def test_a_mixed_table_without_training_studies(tmp_path, reporter):
     assert all("BLEU-4" in shown for shown in (format_evaluation(result), to_html(result)))
     with pytest.raises(DataError, match="val split has no study; --split all"):
         evaluate(data, reporter, "val")
+
+
+def test_labelled_laterals_are_left_out_and_f1_needs_a_positive(tmp_path, reporter, chest):
+    frontal = {"image": save_png(tmp_path / "chest.png", chest).name, "edema": "0"}
+    data = load_data(write_site_table(tmp_path / "t.csv", [frontal, {"view": "lateral", "edema": "1"}]))
+    result = evaluate(data, reporter, "all")
+    assert (result.studies, result.left_out, result.finding_f1.value) == (1, 1, None)
+    assert "less 1 without a frontal view" in format_evaluation(result)
+    with pytest.raises(DataError, match="has a frontal view"):
+        evaluate(replace(data, studies=data.studies[1:]), reporter, "all")

@@ -10,6 +10,7 @@ import torch
 
 from kgrrg.trainer.config import PRESETS
 from kgrrg.trainer.data.study import DataSet, Study
+from kgrrg.trainer.stages.decoder import with_enough_epochs
 from kgrrg.trainer.stages.labels import image_targets, untaught, without_one_sided_labels
 from kgrrg.trainer.stages.teacher import Teacher
 from kgrrg.trainer.stages.texts import TextChooser, with_room_for_findings
@@ -40,13 +41,30 @@ def test_a_label_that_can_be_known_only_one_way_teaches_nothing():
     assert set(STANDARD.names) - set(untaught(data)) == {"consolidation"}
 
 
+def test_a_label_that_never_varies_teaches_nothing_though_no_cell_is_unknown():
+    studies = study("a", {"support_devices", "effusion"}), study("b", {"support_devices"})
+    data = without_one_sided_labels(DataSet("", "", "", studies))
+    assert set(STANDARD.names) - set(untaught(data)) == {"effusion", "no_finding"}
+    assert [s.label_row(STANDARD)[0] for s in data.studies] == [
+        0,
+        1,
+    ]  # findings that never occur leave it normal
+
+
+@pytest.mark.parametrize(
+    ("texts", "new", "epochs"), [(240, 0, 2), (240, 1, 29), (240, 25, 90), (2400, 25, 9), (24000, 25, 2)]
+)
+def test_the_decoder_gets_enough_updates_for_new_findings(texts, new, epochs):
+    assert with_enough_epochs(PRESETS["compact"].with_epochs(2), texts, new).decoder_training.epochs == epochs
+
+
 def test_a_study_from_a_set_without_codes_is_not_taught_that_it_has_none():
     studies = [study("a", codes=["scoliosis"]), study("b", codes=["normal"]), study("c")]
     codes = torch.stack(list(image_targets(studies, STANDARD, 1).values()))[:, len(STANDARD) :]
     assert codes.nan_to_num(-1).tolist() == [[0, 1], [1, 0], [-1, -1]]
 
 
-def test_the_parent_fills_only_unknown_labels_and_a_finding_that_drifts_loses_its_figures(reporter, caplog):
+def test_the_parent_fills_only_unknown_labels_and_a_finding_that_drifts_loses_its_figures(reporter):
     head, logits = reporter.description.findings, torch.linspace(-3, 3, 5)[:, None].repeat(1, len(STANDARD))
     teacher = Teacher(head, logits, SimpleNamespace(rows=list))
     row = torch.tensor([1, math.nan] + [0] * 12 + [math.nan])
@@ -54,9 +72,12 @@ def test_the_parent_fills_only_unknown_labels_and_a_finding_that_drifts_loses_it
 
     now = logits + 0.1 + 2 * torch.tensor([name == "edema" for name in STANDARD.names])
     features = SimpleNamespace(logits_of=now.__getitem__)
-    heart, edema = teacher.inherited({"cardiomegaly", "edema"}, list(range(5)), features).labels
+    heart, edema = teacher.inherited({"cardiomegaly", "edema"}, list(range(5)), features, SCHEMA).labels
     assert (heart, heart.assessed) == (head.labels[2], True)
-    assert (edema.assessed, edema.auroc, "edema has no labels here" in caplog.text) == (False, None, True)
+    assert (edema.assessed, edema.auroc) == (False, None)
+    for schema, kept in ((STANDARD, True), (SCHEMA, False)):
+        (normal,) = teacher.inherited({"no_finding"}, list(range(5)), features, schema).labels
+        assert (normal.assessed, normal.auroc is not None) == (kept, kept)
 
 
 @pytest.mark.parametrize("consensus", [True, False])
@@ -69,7 +90,7 @@ def test_the_decoder_is_shown_each_site_finding_though_no_report_names_it(consen
     vocabulary, texts, _ = TextChooser(studies, [], SCHEMA, None, config).from_reports()
     stated = [asserted_by(text, SCHEMA) for _, text in texts]
     assert set().union(*stated) >= set(OWN)
-    assert frozenset(OWN[:20]) in stated  # 100 tokens, where the preset has 60
+    assert frozenset(OWN[:20]) in stated  # 80 tokens, where the preset has 60
     assert all(vocabulary.knows(sentence) for _, text in texts for sentence in text)
 
 
@@ -80,5 +101,5 @@ def test_without_reports_a_text_denies_only_what_was_learnt():
     assert [[" ".join(sentence) for sentence in text] for _, text in texts] == [
         ["there is no effusion", "there is no sign 24"],
         ["there is a pleural effusion", "there is no sign 24"],
-        ["sign 24 is present", "there is no effusion"],
+        ["sign 24 noted", "there is no effusion"],
     ]

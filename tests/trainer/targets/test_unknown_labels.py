@@ -69,3 +69,17 @@ def test_nothing_marked_unknown_becomes_absent(marks, report):
     assert {name for name in FINDINGS if marks.get(name) is Mark.UNKNOWN} <= present | unknown
     assert present == STANDARD.with_parents(present)
     assert not present & unknown
+
+
+@pytest.mark.parametrize(
+    ("cells", "report", "unknown"),
+    [
+        ({}, "Heart size is normal.", {"consolidation", "opacity"}),
+        ({}, "No opacity.", {"consolidation"}),
+        ({}, "The lungs are clear.", {"consolidation"}),
+        ({}, "An opacity.", {"consolidation"}),
+        ({"opacity": "0"}, "Heart size is normal.", {"consolidation"}),
+    ],
+)
+def test_a_silent_report_leaves_the_parent_of_an_unknown_finding_unknown(cells, report, unknown):
+    assert labelled({"consolidation": "?", **cells}, report).unknown == unknown
