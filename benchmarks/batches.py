@@ -11,6 +11,7 @@ import numpy as np
 
 from kgrrg.trainer.data.iu import load_iu
 from kgrrg_sdk import Outcome, Reporter
+from kgrrg_sdk.imaging.reading import read_image
 from radiographs import chest
 from timing import arguments, show, take_turns
 
@@ -52,7 +53,7 @@ def studies_a_second(reporter: Reporter, studies: Studies) -> dict[str, float]:
 
 def resident_megabytes(reporter: Reporter, count: int) -> dict[str, int]:
     """After so many fresh arrays, of which every tenth is refused."""
-    film, samples = chest((256, 256)), {}
+    film, samples = read_image(chest((256, 256))), {}
     arrays = (np.roll(film, number % 7, axis=0) * (number % 10 > 0) for number in itertools.count())
     for done, _ in enumerate(reporter.generate_all(itertools.islice(arrays, count)), start=1):
         if done in (count // 100, count // 10, count // 2, count):

@@ -5,6 +5,8 @@ A diaphragm or a flank can pass for one, so the gate has the last word: see `sec
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -37,13 +39,22 @@ class Field(NamedTuple):
     has_noisy_border: bool
 
 
-class _Edge(NamedTuple):
+@dataclass
+class _Edge:
     depth: int
     slope: float
     sharpness: float  # its step, against that over twice the clearance. A body's outline is gradual.
     straightness: float  # the share of cells whose steepest step lies on it. A diaphragm is curved.
-    anatomy: float  # outside, against inside
-    grain: float  # likewise
+    grain: float  # outside, against inside
+    bands: tuple[
+        Floats, Floats, int
+    ]  # the layers outside and inside, and the pixels that they were made from
+
+    @cached_property
+    def anatomy(self) -> float:
+        """Outside, against inside. Most edges are ruled out without it."""
+        outside, inside, pixels = self.bands
+        return _anatomy(outside, pixels) / (_anatomy(inside, pixels) + 1e-6)
 
     @property
     def is_empty(self) -> bool:
@@ -51,7 +62,7 @@ class _Edge(NamedTuple):
 
     @property
     def is_noisy(self) -> bool:
-        return self.anatomy < 0.25 and self.grain > 1.5
+        return self.grain > 1.5 and self.anatomy < 0.25
 
     @property
     def is_clear(self) -> bool:
@@ -74,7 +85,7 @@ def collimated_field(image: Pixels) -> Field | None:
         for side, edge in sorted(candidates, key=lambda candidate: -candidate[1].straightness):
             # Square to a clear edge, a faint one will do. A noisy border is noisy all round.
             is_square = any(abs(edge.slope - other.slope) < _SQUARE for other in edges.values())
-            is_border = edge.is_clear or (edge.is_empty and is_square)
+            is_border = edge.is_clear or (is_square and edge.is_empty)
             if side not in edges and is_border and (edge.grain > 1 or not is_noisy):
                 edges[side], cuts[side] = edge, _exact_depth(np.rot90(part, side), edge)
         if not any(cuts):
@@ -127,7 +138,7 @@ _FLAT_PATHS = _PATHS * len(_CELLS) + _CELLS
 def _edges(square: Floats, pixels: int) -> Iterator[_Edge]:
     """What may be a border's edge at the top of `square`, strongest first. It was made from so many `pixels`."""
     middle = square[..., _CELL * _MIDDLE.start : _CELL * _MIDDLE.stop]
-    layers = np.mean([middle[..., offset::_CELL] for offset in range(_CELL)], axis=0)
+    layers = reduce(np.add, (middle[..., offset::_CELL] for offset in range(_CELL))) / _CELL
     narrow_steps, steps, wide_steps = (_steps(layers, reach) for reach in (1, _REACH, _CLEARANCE))
     ordered = np.sort(steps.take(_FLAT_PATHS), axis=-1)
     typical = ordered[..., len(_CELLS) // 4 : -len(_CELLS) // 4].mean(axis=-1)
@@ -142,9 +153,10 @@ def _edges(square: Floats, pixels: int) -> Iterator[_Edge]:
         if depth >= _SHALLOWEST and sharpness > _LEAST_SHARPNESS and straightness > _LEAST_STRAIGHTNESS:
             outside = layers[:, _PATHS[slope, : max(1, depth - _REACH - 1)], _CELLS]
             inside = layers[:, depth + _CLEARANCE :][:, : _LINES // 2]
-            anatomy = _anatomy(outside, pixels) / (_anatomy(inside, pixels) + 1e-6)
             grain = np.median(outside[1]) / (np.median(inside[1]) + 1e-3)
-            yield _Edge(depth, _SLOPES[slope], sharpness, float(straightness), anatomy, float(grain))
+            yield _Edge(
+                depth, _SLOPES[slope], sharpness, float(straightness), float(grain), (outside, inside, pixels)
+            )
 
 
 def _anatomy(band: Floats, pixels: int) -> float:
