@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -560,13 +560,26 @@ def _plain_errors(extra: str | None = None) -> Iterator[None]:
 
 
 def run() -> None:
-    """The installed command."""
+    """The command, with the arguments of this process."""
     # Start-up makes many objects and no garbage. Searching them, then and at exit, is a tenth of a run.
     gc.set_threshold(200_000)
     try:
         app()
     finally:
         gc.freeze()
+
+
+def run_and_exit() -> None:
+    """The installed command. `generate` ends without the interpreter's teardown, a twentieth of a short run."""
+    try:
+        run()
+    except SystemExit as end:
+        if sys.argv[1:2] == ["generate"] and isinstance(end.code, int):
+            with suppress(OSError):  # The usual exit deals with a stream that cannot be written.
+                for stream in filter(None, (sys.stdout, sys.stderr)):
+                    stream.flush()
+                os._exit(end.code)
+        raise
 
 
 if __name__ == "__main__":

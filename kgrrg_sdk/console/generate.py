@@ -1,6 +1,5 @@
 """Draft many studies for a person at a terminal: the work behind `kgrrg generate`."""
 
-import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +13,6 @@ from kgrrg_sdk.reporter import Reporter
 from kgrrg_sdk.studies.discovery import find_studies
 from kgrrg_sdk.studies.files import StudyFiles
 from kgrrg_sdk.studies.output_folder import OutputFolder
-from kgrrg_sdk.text.labeller import sentence_claims
 
 
 class NeedsFolderError(ValueError):
@@ -33,9 +31,6 @@ class GenerateCommand:
 
     def run(self, reporter: Reporter, paths: Sequence[str], results: TextIO, messages: TextIO) -> bool:
         """Draft every study under `paths`. True if there was one, and none was refused or failed."""
-        # The labeller compiles its patterns on first use, and can do so while the first image is decoded.
-        warm_up = (("no", "effusion"), reporter.description.findings.schema)
-        threading.Thread(target=sentence_claims, args=warm_up, daemon=True).start()
         form = FORMATS[self.format]
         settings = (reporter.bundle_hash, reporter.operating_point, self.beam, self.force)
         folder = OutputFolder(self.output, form, settings) if self.output else None

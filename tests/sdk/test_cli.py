@@ -190,3 +190,11 @@ def test_a_missing_extra_names_the_install_line(command):
     result = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True)
     assert result.returncode == 1
     assert f'pip install ".[{command[0]}]"' in result.stderr
+
+
+def test_the_installed_command_loses_no_output_and_keeps_its_exit_status(folder):
+    script = "from kgrrg.cli import run_and_exit; run_and_exit()"
+    command = [sys.executable, "-c", script, "generate", folder, "missing", "--format", "json"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, len(lines(result))) == (1, 4)
+    assert result.stderr.endswith("1 refused\n")
