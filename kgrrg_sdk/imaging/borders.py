@@ -37,6 +37,7 @@ class Field(NamedTuple):
     window: Window
     share: float
     has_noisy_border: bool
+    has_picture_outside: bool  # a wide border that is not blank, such as a second film
 
 
 @dataclass
@@ -63,6 +64,10 @@ class _Edge:
     @property
     def is_noisy(self) -> bool:
         return self.grain > 1.5 and self.anatomy < 0.25
+
+    @property
+    def hides_a_picture(self) -> bool:
+        return self.depth > _LINES / 3 and not (self.is_empty or self.is_noisy)
 
     @property
     def is_clear(self) -> bool:
@@ -97,7 +102,12 @@ def collimated_field(image: Pixels) -> Field | None:
         )
     if not edges or min(image[window].shape) < _SMALLEST_FIELD:
         return None
-    return Field(window, image[window].size / image[flat].size, any(edge.is_noisy for edge in edges.values()))
+    return Field(
+        window,
+        image[window].size / image[flat].size,
+        any(edge.is_noisy for edge in edges.values()),
+        any(edge.hides_a_picture for edge in edges.values()),
+    )
 
 
 def _layers(image: Pixels) -> Floats:
@@ -138,7 +148,9 @@ _FLAT_PATHS = _PATHS * len(_CELLS) + _CELLS
 def _edges(square: Floats, pixels: int) -> Iterator[_Edge]:
     """What may be a border's edge at the top of `square`, strongest first. It was made from so many `pixels`."""
     middle = square[..., _CELL * _MIDDLE.start : _CELL * _MIDDLE.stop]
-    layers = reduce(np.add, (middle[..., offset::_CELL] for offset in range(_CELL))) / _CELL
+    layers: Floats = reduce(np.add, (middle[..., offset::_CELL] for offset in range(_CELL))) / np.float32(
+        _CELL
+    )
     narrow_steps, steps, wide_steps = (_steps(layers, reach) for reach in (1, _REACH, _CLEARANCE))
     ordered = np.sort(steps.take(_FLAT_PATHS), axis=-1)
     typical = ordered[..., len(_CELLS) // 4 : -len(_CELLS) // 4].mean(axis=-1)

@@ -17,6 +17,7 @@ _TYPICAL = 0.5  # of the gate's limit: a whole chest this near is not searched f
 _LARGEST_FIELD = 0.75
 _NEARER = 0.85  # of an accepted image's distance, which its field must beat
 _UPPER_PARTS = [(0.8, 1.0), (0.8, 0.8), (0.7, 1.0), (0.7, 0.8), (0.6, 1.0), (0.6, 0.8)]  # height and width
+_PICTURE_OUTSIDE = "only a part of the image was read, and the rest may hold another picture"
 _ONLY_UPPER_PART = "the chest fills little of the image, so only its upper part was read"
 
 
@@ -71,6 +72,8 @@ def _inside_border(image: Pixels, before: Verdict, look: Callable[[Window], Look
         return None
     if not (inside := look(field.window)):
         return None
+    if field.has_picture_outside:
+        inside = inside._replace(warnings=(_PICTURE_OUTSIDE,))
     after = inside.verdict
     # Noise is never anatomy, so this holds even if it turns out to hide half of the chest.
     if field.has_noisy_border and not before.objection:

@@ -124,3 +124,10 @@ def test_a_box_keeps_its_corners_in_order():
     geometry = Geometry((0.2, 0.1, 0.7, 0.9), turns=1)
     assert geometry.box_to_stored((0, 0, 0.5, 0.2)) == pytest.approx((0.2, 0.5, 0.3, 0.9))
     assert geometry.box_to_input((0.2, 0.5, 0.3, 0.9)) == pytest.approx((0, 0, 0.5, 0.2))
+
+
+def test_one_of_two_films_is_never_read_alone_without_a_warning(reporter, chest):
+    faint = 0.75 + 0.25 * chest[::-1]
+    report = reporter.generate(np.hstack([0.6 * chest, faint]))
+    assert report.views[0].geometry.crop[2] == pytest.approx(0.5, abs=0.02)
+    assert "another picture" in " ".join(report.warnings)
