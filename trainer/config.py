@@ -92,8 +92,8 @@ class DecoderTraining:
     clean_text: bool = True  # see `kgrrg.trainer.targets.sentences`
     consensus: bool = True  # see `kgrrg.trainer.targets.consensus`
     least_mixes: int = 600  # random mixes of findings that a consensus decoder practises stating
-    updates_a_new_finding: int = 36  # at the least: `epochs` is raised until a site's statements are learnt
     frontal_only_share: float = 0.3  # of studies in each epoch, so that one view works as well as two
+    updates_a_new_finding: int = 36  # at the least: `epochs` is raised until a site's statements are learnt
 
 
 @dataclass(frozen=True)
