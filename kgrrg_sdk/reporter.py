@@ -18,7 +18,7 @@ from kgrrg_sdk.description import OperatingPoint
 from kgrrg_sdk.errors import DeviceError, InputError, KgrrgError, NotASourceError
 from kgrrg_sdk.report import Outcome, Report, Status
 from kgrrg_sdk.scheduling.batcher import Batcher
-from kgrrg_sdk.scheduling.parallel import batches_of, parallel_map, usable_cores
+from kgrrg_sdk.scheduling.parallel import batches_of, parallel_map, usable_cores, worker_count
 from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
 from kgrrg_sdk.version import __version__
 
@@ -26,9 +26,6 @@ if TYPE_CHECKING:
     from kgrrg_sdk.imaging.sources import Source
     from kgrrg_sdk.pipeline import Pipeline, Request
     from kgrrg_sdk.studies.images import Study
-
-# Each may hold a full-size image, and past this Python's lock is the limit.
-_MOST_WORKERS = 8
 
 
 class Reporter:
@@ -69,7 +66,7 @@ class Reporter:
         self.bundle_hash = bundle.stored.hash
         self.device = backend.device
         self._pipeline: Pipeline | None = imported.result().Pipeline(backend, bundle, operating_point)
-        self._workers, self._batch_size = min(self._threads, _MOST_WORKERS), backend.batch_size
+        self._workers, self._batch_size = worker_count(self._threads), backend.batch_size
         self._batcher: Batcher[Request, Outcome] = Batcher(self._workers, self._batch_size)
 
     @property

@@ -24,7 +24,7 @@ from kgrrg_sdk.errors import InputError
 from kgrrg_sdk.knowledge.base import KnowledgeBase
 from kgrrg_sdk.knowledge.retrieval import to_distribution
 from kgrrg_sdk.pipeline import Pipeline, Request
-from kgrrg_sdk.scheduling.parallel import batches_of, parallel_map, usable_cores
+from kgrrg_sdk.scheduling.parallel import batches_of, parallel_map, worker_count
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def add_studies(
     )
     requests = (Request(study.frontals + study.laterals, 1, force) for study in studies)
     queries = chain.from_iterable(
-        parallel_map(pipeline.queries, batches_of(requests, CpuBackend.batch_size), min(8, usable_cores()))
+        parallel_map(pipeline.queries, batches_of(requests, CpuBackend.batch_size), worker_count())
     )
     added, bar = {}, tqdm(studies, desc="indexing", mininterval=1)
     for study, query, knowledge in zip(bar, queries, extractor(studies), strict=True):

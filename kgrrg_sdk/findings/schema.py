@@ -56,11 +56,11 @@ class Schema:
                 raise ValueError(f"the parent {min(unknown)} of {definition.name} is no finding")
 
     @classmethod
-    def from_toml(cls, text: str, base: "Schema | None" = None) -> "Schema":
-        """The findings of `base`, and then one for each table of `text`. Raises `ValueError`."""
+    def from_toml(cls, text: str) -> "Schema":
+        """A finding for each table of `text`. Raises `ValueError`."""
         tables = tomllib.loads(text)
         terms = tables.pop("terms", {})
-        return (base or cls(())).extended(_definition(name, keys, terms) for name, keys in tables.items())
+        return cls(tuple(_definition(name, keys, terms) for name, keys in tables.items()))
 
     def extended(self, more: Iterable[Definition]) -> "Schema":
         """These findings and then `more`. One with a name that is taken keeps that place."""

@@ -9,10 +9,18 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Each may hold a full-size image, and past this Python's lock is the limit.
+_MOST_WORKERS = 8
+
 
 def usable_cores() -> int:
     """Those that this process may run on, which in a container or under `taskset` are not all."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def worker_count(threads: int | None = None) -> int:
+    """How many workers to read images on: one for each of `threads`, or else of the cores, up to a limit."""
+    return min(threads or usable_cores(), _MOST_WORKERS)
 
 
 def batches_of(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

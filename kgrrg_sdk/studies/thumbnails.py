@@ -14,6 +14,7 @@ from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.errors import InputError
 from kgrrg_sdk.imaging.guard import guarded
 from kgrrg_sdk.imaging.limits import MAX_STUDY_IMAGES, MIN_SIDE
+from kgrrg_sdk.imaging.picture import FORMATS
 from kgrrg_sdk.imaging.preprocess import within_borders
 from kgrrg_sdk.imaging.reading import read_image
 from kgrrg_sdk.studies.survey import Entry
@@ -85,7 +86,7 @@ def _longer_side(image: Entry) -> int:
     try:
         with (
             guarded("the picture is damaged"),
-            Image.open(image.path, formats=("PNG", "JPEG", "TIFF")) as opened,
+            Image.open(image.path, formats=FORMATS) as opened,
         ):
             return max(opened.size)
     except InputError:

@@ -1,6 +1,5 @@
 """Read every image of a data set once, before anything long starts."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,15 +14,13 @@ from kgrrg_sdk.errors import InputError
 from kgrrg_sdk.imaging.gate import gate_distances, inspect_images, judge, tag_objection
 from kgrrg_sdk.imaging.preprocess import prepare
 from kgrrg_sdk.imaging.reading import read_radiograph
-from kgrrg_sdk.scheduling.parallel import parallel_map
+from kgrrg_sdk.scheduling.parallel import parallel_map, worker_count
 
 
 def screen(entries: Sequence[Entry], unusable: Unusable) -> Iterator[Entry]:
     """The entries, less the images that cannot be used. A missing view or patient comes from the file."""
     bundle = Bundle(DEFAULT_BUNDLE)
-    results = parallel_map(
-        partial(_screened, bundle, CpuBackend(bundle, 1)), entries, min(8, os.cpu_count() or 1)
-    )
+    results = parallel_map(partial(_screened, bundle, CpuBackend(bundle, 1)), entries, worker_count())
     for entry, result in zip(tqdm(entries, desc="checking images", mininterval=1), results, strict=True):
         if isinstance(result, Entry):
             yield result

@@ -1,6 +1,5 @@
 """Read and preprocess every training and validation image once."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +19,7 @@ from kgrrg_sdk.errors import InputError
 from kgrrg_sdk.imaging.geometry import Geometry
 from kgrrg_sdk.imaging.preprocess import METHOD, prepare
 from kgrrg_sdk.imaging.reading import read_image
-from kgrrg_sdk.scheduling.parallel import parallel_map
+from kgrrg_sdk.scheduling.parallel import parallel_map, worker_count
 
 _BATCH = 16
 
@@ -70,7 +69,7 @@ def load_images(studies: Sequence[Study], size: int, workspace: Workspace) -> Im
 
 
 def _prepare_all(paths: list[Path], size: int) -> Iterator[Tensors]:
-    faults, results = [], parallel_map(partial(_prepared, size), paths, min(8, os.cpu_count() or 1))
+    faults, results = [], parallel_map(partial(_prepared, size), paths, worker_count())
     for result in tqdm(results, desc="images", total=len(paths), mininterval=1):
         if isinstance(result, str):
             faults.append(result)
