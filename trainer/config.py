@@ -16,6 +16,8 @@ class VisionConfig:
     backbone: str = "resnet18.a1_in1k"
     image_size: int = 192
     token_pool: int = 2  # side of the square of feature cells that makes one token
+    places: bool = False  # a map of each finding, whose peaks give its logit; else the mean over the image
+    overview_shrink: int = 1  # above 1, one network sees the image so much smaller, and a second sees it whole
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class VisionTraining:
     weights: str | None = None  # a file of the backbone's, in place of the hub's
     lateral_share: float = 0.35  # of the laterals, drawn anew each epoch: they cost as much and show less
     least_code_count: int = 20
+    normal_share: float = 1.0  # of the films without a finding, drawn likewise
+    close_up_epochs: int = 6  # of the network that sees the image at its full size
 
 
 @dataclass(frozen=True)
@@ -149,7 +153,13 @@ class Config:
 PAPERS_ADAM: dict[str, Any] = {"optimiser": "adam", "learning_rate": 1e-4, "weight_decay": 5e-5}
 
 PRESETS = {
-    "compact": Config(),
+    "compact": Config(
+        batches_a_step=2,
+        vision=VisionConfig("mobilenetv3_large_100.ra_in1k", 320, places=True, overview_shrink=2),
+        vision_training=VisionTraining(
+            epochs=14, batch_size=24, learning_rate=1.5e-3, normal_share=0.6, close_up_epochs=9
+        ),
+    ),
     "paper": Config(
         preset="paper",
         vision=VisionConfig(backbone="resnet101.tv_in1k", image_size=224, token_pool=1),

@@ -24,7 +24,7 @@ def join(datasets: Sequence[DataSet]) -> DataSet:
     leaked = _leaked_patients(datasets, files)
     uses = Counter(study.id for data in datasets for study in data.studies)
     studies = [
-        replace(study, id=_own_id(study.id, number, uses), patient=f"{number}:{study.patient}")
+        replace(study, id=_own_id(study.id, number, uses), patient=f"{number}:{study.patient}", collection=number)
         for number, data in enumerate(datasets, start=1)
         for study in data.in_terms_of(schema).studies
         if (number, study.patient) not in leaked

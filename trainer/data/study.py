@@ -31,6 +31,7 @@ class Study:
     annotations: tuple[Annotation, ...] = ()
     groups: frozenset[Group] = frozenset()
     skipped: frozenset[str] = frozenset()  # labels not to learn from. `no_finding` still follows from them.
+    collection: int = 0  # which of several joined data sets it is from
 
     @property
     def views(self) -> tuple[Path, ...]:

@@ -37,6 +37,11 @@ def strides_of(backbone: nn.Module) -> list[int]:
     return cast(Any, backbone.feature_info).reduction()
 
 
+def channels_of(backbone: nn.Module) -> list[int]:
+    """Of each feature map."""
+    return cast(Any, backbone.feature_info).channels()
+
+
 def feature_maps(backbone: nn.Module, images: Tensor) -> list[Tensor]:
     """Each is [count, channels, height, width], whatever layout the network works in."""
     maps = backbone(images)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -13,7 +14,7 @@ from torch.nn import functional as F
 
 from kgrrg.trainer.config import VisionConfig
 from kgrrg.trainer.errors import PretrainedModelError, first_line
-from kgrrg.trainer.model.backbone import create_backbone, feature_maps, parameter_stages, strides_of
+from kgrrg.trainer.model.backbone import channels_of, create_backbone, feature_maps, parameter_stages, strides_of
 
 #: By name, the lowest and highest values of a module's output or of a graph's tensor.
 Ranges = dict[str, tuple[float, float]]
@@ -21,6 +22,7 @@ Ranges = dict[str, tuple[float, float]]
 _STEM_STRIDE = 4
 # A coarser map, or one mean over the image, puts a hip nearer than a bedside chest.
 _GATE_STRIDE, _GATE_CELLS = 8, 3
+_DETAIL_STRIDE, _DETAIL_WIDTH = 16, 96
 
 
 class ViewFeatures(NamedTuple):
@@ -32,18 +34,33 @@ class ViewFeatures(NamedTuple):
     maps: Tensor  # [batch, views, cells, labels]: each place's own logits, whose mean is the view's
 
 
+class Reading(NamedTuple):
+    """What one network makes of its images."""
+
+    early: Tensor  # the feature map that the gate reads
+    top: Tensor  # the last feature map
+    cells: Tensor  # [count, labels, side, side]: each place's own logits
+    logits: Tensor  # [count, labels]
+
+
 class VisionEncoder(nn.Module):
     """A timm backbone and a linear head. A stage is all that leads from one feature map to the next.
 
     Of its `stages`, the first `stem_stages` see only edges and texture, and the gate reads the first `gate_stages`.
+
+    With a `close_up`, this network is the overview. It sees the image shrunk, and so can learn from small files too.
+    The close-up sees every pixel, which a nodule or a pleural line needs. `close_up_share` mixes their logits.
     """
+
+    close_up_share: Tensor
 
     def __init__(
         self, config: VisionConfig, labels: int, pretrained: bool = False, weights: str | None = None
     ) -> None:
         super().__init__()
         self.backbone = create_backbone(config, pretrained, weights)
-        self.image_size, self.token_pool = config.image_size, config.token_pool
+        self.shrink, self.token_pool = config.overview_shrink, config.token_pool
+        self.image_size = config.image_size // self.shrink
         strides = strides_of(self.backbone)
         self.stages, self.gate_stages = len(strides), 1 + _gate_map(strides)
         self.stem_stages = max(1, sum(stride <= _STEM_STRIDE for stride in strides))
@@ -55,26 +72,57 @@ class VisionEncoder(nn.Module):
         layer_normed = any(isinstance(layer, nn.LayerNorm) for layer in self.backbone.modules())
         self.norm = LayerNorm2d(self.channels) if layer_normed else nn.Identity()
         self.head = nn.Linear(self.channels, labels)
+        self._detail_stage = max(0, sum(stride <= _DETAIL_STRIDE for stride in strides[:-1]) - 1)
+        self.detail = (
+            _detail_head(channels_of(self.backbone)[self._detail_stage], labels) if config.places else None
+        )
+        self.close_up = None
+        if self.shrink > 1:
+            self.close_up = VisionEncoder(replace(config, overview_shrink=1), labels)
+            self.register_buffer("close_up_share", torch.full([labels], 0.5))
 
     def forward(self, pixels: Tensor) -> ViewFeatures:
         """Encode `pixels`: [batch, views, size, size]."""
         batch, views, height, width = pixels.shape
-        maps = feature_maps(self.backbone, pixels.reshape(-1, 1, height, width))
-        early, top, labels = maps[self.gate_stages - 1], self.norm(maps[-1]), self.head.out_features
+        images, labels = pixels.reshape(-1, 1, height, width), self.head.out_features
+        early, top, cells, logits = self.read(self.shrunk(images))
+        if self.close_up:
+            close = self.close_up.read(images)
+            logits = logits + self.close_up_share * (close.logits - logits)
+            cells = _resized(cells, close.cells)
+            cells = cells + self.close_up_share[:, None, None] * (close.cells - cells)
+        if self.detail:
+            cells = cells + (logits - cells.mean((2, 3)))[..., None, None]
         layout = F.avg_pool2d(early, early.shape[-1] // _GATE_CELLS)[..., :_GATE_CELLS, :_GATE_CELLS]
         tokens = F.avg_pool2d(top, self.token_pool).flatten(2).transpose(1, 2)
-        cells = top.flatten(2).transpose(1, 2)
         return ViewFeatures(
             tokens.reshape(batch, views, self.tokens_per_view, self.channels),
-            self.head(top.mean((2, 3))).reshape(batch, views, labels),
+            logits.reshape(batch, views, labels),
             layout.reshape(batch, views, self.embedding_width),
-            self.head(cells).reshape(batch, views, cells.shape[1], labels),
+            cells.flatten(2).transpose(1, 2).reshape(batch, views, cells.shape[2] * cells.shape[3], labels),
         )
+
+    def shrunk(self, images: Tensor) -> Tensor:
+        """The model's input, [count, 1, size, size], as this network sees it."""
+        return F.avg_pool2d(images, self.shrink) if self.shrink > 1 else images
+
+    def read(self, images: Tensor, dropout: float = 0.0) -> Reading:
+        """Run this network alone, on `shrunk` images. `dropout` is of the last feature map's channels."""
+        maps = feature_maps(self.backbone, images)
+        top = self.norm(maps[-1])
+        kept = F.dropout2d(top, dropout) if dropout else top
+        cells = self.head(kept.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        if not self.detail:
+            return Reading(maps[self.gate_stages - 1], top, cells, self.head(kept.mean((2, 3))))
+        finer = self.detail(maps[self._detail_stage])
+        cells = (finer + _resized(cells, finer)).float()
+        # The log of the mean odds: one strong place is enough, and a wide finding counts for more.
+        logits = cells.flatten(2).logsumexp(-1) - math.log(cells.shape[2] * cells.shape[3])
+        return Reading(maps[self.gate_stages - 1], top, cells, logits)
 
     def pooled(self, images: Tensor) -> Tensor:
         """The finding head's input for `images`: [count, 1, size, size]."""
-        images = images.contiguous(memory_format=torch.channels_last)
-        return self.norm(feature_maps(self.backbone, images)[-1]).mean((2, 3))
+        return self.read(self.shrunk(images)).top.mean((2, 3))
 
     def accepts(self, size: int) -> bool:
         """Whether the backbone runs on images of this other size too."""
@@ -94,6 +142,8 @@ class VisionEncoder(nn.Module):
             {f"backbone.{name}": stage for name, stage in stages.items()}
             | {name: self.stages - 1 for name, _ in self.norm.named_parameters("norm")}
             | {name: self.stages for name, _ in self.head.named_parameters("head")}
+            | {name: self.stages for name, _ in self.named_parameters() if name.startswith("detail.")}
+            | {f"close_up.{name}": n for name, n in (self.close_up.stage_of if self.close_up else {}).items()}
         )
 
     def freeze(self, stages: int) -> Self:
@@ -114,9 +164,18 @@ class VisionEncoder(nn.Module):
     @torch.no_grad()
     def add_labels(self, count: int) -> None:
         """Give the head `count` more outputs, which say nothing yet."""
-        self.head.weight = nn.Parameter(F.pad(self.head.weight, (0, 0, 0, count)))
-        self.head.bias = nn.Parameter(F.pad(self.head.bias, (0, count)))
+        for layer in self.label_layers:
+            for name, rows in list(layer.named_parameters()):
+                setattr(layer, name, nn.Parameter(torch.cat([rows, rows.new_zeros(count, *rows.shape[1:])])))
         self.head.out_features += count
+        if self.close_up:
+            self.close_up.add_labels(count)
+            self.close_up_share = F.pad(self.close_up_share, (0, count), value=0.5)
+
+    @property
+    def label_layers(self) -> list[nn.Module]:
+        """This network's layers whose weights have a row for each label."""
+        return [self.head, self.detail[-1]] if self.detail else [self.head]
 
     @contextmanager
     def _blank(self, size: int) -> Iterator[Tensor]:
@@ -130,9 +189,9 @@ class VisionEncoder(nn.Module):
 
     def _checked_shapes(self, config: VisionConfig) -> tuple[torch.Size, torch.Size]:
         """Of the gate's feature map and of the last one."""
-        fault = f"the vision backbone {config.backbone} cannot work on images of {config.image_size} pixels"
+        fault = f"the vision backbone {config.backbone} cannot work on images of {self.image_size} pixels"
         try:
-            with self._blank(config.image_size) as blank, torch.no_grad():
+            with self._blank(self.image_size) as blank, torch.no_grad():
                 maps = feature_maps(self.backbone, blank)
         except Exception as error:  # Each architecture objects in its own way.
             raise PretrainedModelError(f"{fault}: {first_line(error)}") from error
@@ -144,6 +203,18 @@ class VisionEncoder(nn.Module):
                     f"{least} cells a side"
                 )
         return early, top
+
+
+def _detail_head(channels: int, labels: int) -> nn.Sequential:
+    """Sharpens the last stage's coarse maps from a finer stage. It starts silent."""
+    last = nn.Conv2d(_DETAIL_WIDTH, labels, 1, bias=False)
+    nn.init.zeros_(last.weight)
+    first = nn.Conv2d(channels, _DETAIL_WIDTH, 3, padding=1, bias=False)
+    return nn.Sequential(first, nn.BatchNorm2d(_DETAIL_WIDTH), nn.ReLU(), last)
+
+
+def _resized(cells: Tensor, like: Tensor) -> Tensor:
+    return F.interpolate(cells, like.shape[-2:], mode="bilinear")
 
 
 def _gate_map(strides: list[int]) -> int:

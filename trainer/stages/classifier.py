@@ -48,8 +48,8 @@ def learn_findings(
     targets = teacher.filled(targets) if teacher else targets
     out_of_fold = predict_out_of_fold(trainer, data.training, targets)
     targets = soften(targets, out_of_fold, config.cross_validation.teacher_share)
-    learner, trained = trainer.train(data.training, targets, stage, config.vision_training.epochs)
-    vision, sample = learner.encoder, sample_images(training, images)
+    vision, trained = trainer.train(data.training, targets, stage, config.vision_training.epochs)
+    sample = sample_images(training, images)
     unknown = untaught(data)
 
     def rounded() -> Tensors:

@@ -8,10 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
-from torchvision import tv_tensors
 from tqdm import tqdm
 
-from kgrrg.trainer.augmentation.transforms import augmentation
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.engine.workspace import DiskRows, Slot, Tensors, Workspace
 from kgrrg.trainer.errors import DataError
@@ -30,6 +28,7 @@ class Images(Dataset[Tensor]):
 
     pixels: DiskRows  # [count, 1, size, size], fp16
     crops: DiskRows  # [count, 4]: the part of each stored image that its pixels show
+    sides: Tensor  # [count]: the shorter side of each stored image, in pixels
     row_of: dict[Path, int]
     slot: Slot
 
@@ -48,11 +47,9 @@ class Images(Dataset[Tensor]):
         """The images of `paths`: [count, 1, size, size]."""
         return self.pixels.take(self.rows(paths)).float()
 
-    def augmented(self, paths: Sequence[Path], size: int) -> Tensor:
-        """The same, each changed at random and resized to `size`."""
-        images = self.take(paths)
-        transform = augmentation(images.shape[-1], size)
-        return torch.stack([transform(tv_tensors.Image(image)) for image in images])
+    def side(self, path: Path) -> int:
+        """The shorter side of the image as stored, in pixels."""
+        return int(self.sides[self.row_of[path]])
 
     def batches(self, paths: Sequence[Path]) -> DataLoader[Tensor]:
         """The images of `paths` as they are, a few at a time."""
@@ -63,9 +60,10 @@ def load_images(studies: Sequence[Study], size: int, workspace: Workspace) -> Im
     """Preprocess with the SDK's own code. Every unusable file is named before any training starts."""
     paths = list(dict.fromkeys(path for study in studies for path in study.images))
     files = ((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths)
-    slot = workspace.slot("prepared", METHOD, size, files)
+    slot = workspace.slot("films", METHOD, size, files)
     stored = slot.cached_rows(len(paths), _prepare_all(paths, size))
-    return Images(stored["pixels"], stored["crops"], {path: row for row, path in enumerate(paths)}, slot)
+    sides, row_of = stored["sides"].take(range(len(paths))), {path: row for row, path in enumerate(paths)}
+    return Images(stored["pixels"], stored["crops"], sides, row_of, slot)
 
 
 def _prepare_all(paths: list[Path], size: int) -> Iterator[Tensors]:
@@ -81,8 +79,11 @@ def _prepare_all(paths: list[Path], size: int) -> Iterator[Tensors]:
 
 def _prepared(size: int, path: Path) -> Tensors | str:
     try:
-        pixels, geometry = prepare(read_image(path), size)
+        pixels, geometry = prepare(image := read_image(path), size)
     except InputError as error:
         return f"{path}: {error}"
-    crops = torch.tensor([geometry.crop], dtype=torch.float64)
-    return {"pixels": torch.from_numpy(pixels).half()[None, None], "crops": crops}
+    return {
+        "pixels": torch.from_numpy(pixels).half()[None, None],
+        "crops": torch.tensor([geometry.crop], dtype=torch.float64),
+        "sides": torch.tensor([min(image.shape)]),
+    }

@@ -15,8 +15,11 @@ from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.findings.schema import NO_FINDING, Schema
 
-#: For each image, the schema's labels and then the data set's finer codes: each from 0 to 1, or NaN if unknown.
+#: For each image, the schema's labels and then the data set's finer codes and groups: each from 0 to 1, or NaN if unknown.
 Targets = dict[Path, Tensor]
+
+# Labels are noisy and these are not, so they help the encoder to learn anatomy.
+_VISIBLE_TRAITS = ("view", "sex", "age")
 
 
 def label_matrix(studies: Sequence[Study], schema: Schema) -> Floats:
@@ -47,12 +50,23 @@ def untaught(data: DataSet) -> list[str]:
 
 
 def image_targets(studies: Sequence[Study], schema: Schema, least_code_count: int) -> Targets:
-    """Each image has its study's labels, and the codes that at least `least_code_count` studies have."""
+    """Each image has its study's labels, then the codes and groups that at least `least_code_count` studies have.
+
+    `no_finding` is unknown throughout a collection that can never show a study to be normal.
+    """
     counts = Counter(code for study in studies for code in study.codes)
     codes = sorted(code for code, count in counts.items() if count >= least_code_count)
+    members = Counter(group for study in studies for group in study.groups if group.trait in _VISIBLE_TRAITS)
+    groups = sorted(group for group, count in members.items() if count >= least_code_count)
+    normal, rows = schema.names.index(NO_FINDING), [study.label_row(schema) for study in studies]
+    with_normals = {study.collection for study, row in zip(studies, rows, strict=True) if row[normal] == 1}
     targets: Targets = {}
-    for study in studies:
+    for study, row in zip(studies, rows, strict=True):
+        if study.collection not in with_normals:
+            row[normal] = math.nan
         # Where a collection has codes, a normal study has one too.
         coded = [float(code in study.codes) if study.codes else math.nan for code in codes]
-        targets |= dict.fromkeys(study.images, torch.tensor(study.label_row(schema) + coded))
+        traits = {group.trait for group in study.groups}
+        grouped = [float(group in study.groups) if group.trait in traits else math.nan for group in groups]
+        targets |= dict.fromkeys(study.images, torch.tensor(row + coded + grouped))
     return targets

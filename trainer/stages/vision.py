@@ -8,45 +8,29 @@ from pathlib import Path
 
 import torch
 from sklearn.linear_model import LogisticRegression
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
-from kgrrg.trainer.config import Config
+from kgrrg.trainer.config import Config, VisionTraining
 from kgrrg.trainer.data.study import Study
-from kgrrg.trainer.engine.hardware import accelerator, fast_on_cpu, loader_workers
+from kgrrg.trainer.engine.hardware import accelerator, loader_workers
 from kgrrg.trainer.engine.loop import Epoch, Schedule, fit
 from kgrrg.trainer.engine.workspace import Slot, Tensors, Workspace, seed_stage
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.images import Images
 from kgrrg.trainer.stages.labels import Targets
+from kgrrg.trainer.stages.learner import Learner
+from kgrrg.trainer.stages.lessons import Lesson, Lessons
+from kgrrg.trainer.targets.marks import image_marks
 from kgrrg_sdk.findings.schema import NO_FINDING, Schema
-
-Batch = tuple[Tensor, Tensor]  # images and their targets
 
 # Early epochs see smaller images, which teach nearly as much for under half the work.
 _SCALES = (2 / 3, 5 / 6)
-_MAIN_FINDING_WEIGHT = 3.0
+_CELL = 32  # pixels: with whole cells, the maps of all stages line up
+_MAIN_FINDING_WEIGHT, _CODE_WEIGHT = 3.0, 0.4
 _PROBE_IMAGES, _PROBE_FREEDOM = 2000, 0.05  # scikit-learn's C, for features of unit variance
-
-
-class Learner(nn.Module):
-    """The encoder with a second head for the finer codes, which is dropped after training."""
-
-    def __init__(self, encoder: VisionEncoder, prevalence: Tensor) -> None:
-        super().__init__()
-        self.encoder = encoder
-        labels = encoder.head.out_features
-        # One spare output keeps the layer valid for a data set without codes.
-        self.code_head = nn.Linear(encoder.channels, len(prevalence) - labels + 1)
-        with torch.no_grad():
-            self.code_head.bias[:-1].copy_(prevalence[labels:].nan_to_num().logit(eps=1e-3))
-
-    def forward(self, images: Tensor) -> Tensor:
-        """A logit for each target, from `images`: [count, 1, size, size]."""
-        with fast_on_cpu():
-            pooled = self.encoder.pooled(images.to(self.code_head.weight.device))
-        pooled = F.dropout(pooled.float(), 0.2, self.training)
-        return torch.cat([self.encoder.head(pooled), self.code_head(pooled)[:, :-1]], dim=1)
+_LEAST_CLOSE_UP_SIDE = 0.75  # of the model's input: a smaller file holds nothing that the overview lacks
+# The close-up starts from the overview and costs four times as much an image, so it takes this share of each.
+_CLOSE_UP_RATE, _CLOSE_UP_BATCH, _CLOSE_UP_NORMALS, _CLOSE_UP_LATERALS = 0.5, 0.5, 0.6, 0.15
 
 
 @dataclass(frozen=True)
@@ -68,60 +52,90 @@ class VisionTrainer:
 
     def train(
         self, studies: Sequence[Study], targets: Targets, stage: str, epochs: int
-    ) -> tuple[Learner, Slot]:
-        """The trained network, and the slot that later stages depend on."""
-        config, settings = self.config, replace(self.config.vision_training, epochs=epochs)
-        frontals = [path for study in studies for path in study.frontals]
-        laterals = [path for study in studies for path in study.laterals]
-        prevalence = torch.stack([targets[path] for path in frontals + laterals]).nanmean(0)
-        weights = torch.ones(len(prevalence), device=accelerator().device)
-        weights[[self.schema.names.index(name) for name in self.schema.main_names]] = _MAIN_FINDING_WEIGHT
-
+    ) -> tuple[VisionEncoder, Slot]:
+        """The trained encoder, and the slot that later stages depend on."""
+        settings = replace(self.config.vision_training, epochs=epochs)
         encoder = copy.deepcopy(self.first)
-        self._start_head(encoder.head, prevalence[: len(self.schema)])
-        if 0 < self.trained_labels < len(self.schema):
-            self._probe(encoder, frontals[:: 1 + len(frontals) // _PROBE_IMAGES], targets)
+        close_up, encoder.close_up = encoder.close_up, None
+        self._start_new_labels(encoder, studies, targets)
+        slot = self._fit(encoder, studies, targets, stage, settings, self.origin)
+        if close_up:
+            if self.trained_labels:
+                self._start_new_labels(close_up, studies, targets)
+            else:
+                close_up.load_state_dict(encoder.state_dict(), strict=False)
+            least = _LEAST_CLOSE_UP_SIDE * close_up.image_size
+            large = [study for study in studies if min(map(self.images.side, study.images)) >= least]
+            settings = _for_close_up(settings, self.config.vision_training.epochs)
+            slot = self._fit(close_up, large or studies, targets, f"{stage}-close-up", settings, slot)
+            encoder.close_up = close_up
+        return encoder.requires_grad_(False), slot
+
+    def _fit(
+        self,
+        network: VisionEncoder,
+        studies: Sequence[Study],
+        targets: Targets,
+        stage: str,
+        settings: VisionTraining,
+        origin: object,
+    ) -> Slot:
+        """Train one network in place."""
+        config, epochs = self.config, settings.epochs
+        collections = sorted({study.collection for study in studies})
+        collection_of = {path: collections.index(s.collection) for s in studies for path in s.images}
+        paths = list(collection_of)
+        shares = torch.tensor(
+            [
+                (settings.lateral_share if path in study.laterals else 1.0)
+                * (1.0 if study.labels else settings.normal_share)
+                for path, study in {path: study for study in studies for path in study.images}.items()
+            ]
+        )
+        marks = image_marks(studies, self.schema) if network.detail else {}
+        lessons = Lessons(self.images, targets, marks, collection_of, network.shrink)
+        wanted, members = torch.stack([targets[p] for p in paths]), torch.tensor([*collection_of.values()])
+        weights = torch.ones(wanted.shape[1], device=accelerator().device)
+        weights[len(self.schema) :] = _CODE_WEIGHT
+        main = {self.schema.names.index(name) for name in self.schema.main_names}
+        weights[sorted(main.union(*marks.values()))] = _MAIN_FINDING_WEIGHT
+
         seed_stage(config.seed, stage)
-        learner = Learner(encoder.freeze(self.frozen), prevalence)
-        learner.to(memory_format=torch.channels_last)
-        full = config.vision.image_size
-        smaller = [round(full * scale) for scale in _SCALES if self.frozen < encoder.stages]
-        sizes = [*filter(encoder.accepts, smaller), full]
+        learner = Learner(network.freeze(self.frozen), wanted, members).to(memory_format=torch.channels_last)
+        full = network.image_size
+        smaller = [_CELL * round(full * scale / _CELL) for scale in _SCALES if self.frozen < network.stages]
+        sizes = [*(size for size in smaller if 0 < size < full and network.accepts(size)), full]
 
-        def epoch_of(number: int) -> Epoch[list[Path], Batch]:
+        def epoch_of(number: int) -> Epoch[list[Path], Lesson]:
             size = full if number == epochs - 1 else sizes[number * len(sizes) // epochs]
-            drawn = frontals + [path for path in laterals if torch.rand(()) < settings.lateral_share]
-            batches = torch.randperm(len(drawn)).tensor_split(max(1, len(drawn) // settings.batch_size))
-            keys = [[drawn[row] for row in rows] for rows in batches]
-            return Epoch(keys, partial(_load, self.images, targets, size), loader_workers())
-
-        def loss_of(batch: Batch) -> Tensor:
-            images, wanted = batch
-            return known_label_loss(learner(images), wanted.to(weights.device), weights)
+            drawn = torch.multinomial(shares, max(1, round(shares.sum().item())), replacement=False)
+            batches = drawn[torch.randperm(len(drawn))].tensor_split(max(1, len(drawn) // settings.batch_size))
+            keys = [[paths[row] for row in rows] for rows in batches]
+            return Epoch(keys, partial(lessons.load, size), loader_workers())
 
         schedule = Schedule(
             stage, config.seed, epochs, settings.learning_rate, settings.weight_decay, config.batches_a_step
         )
-        shown = (
-            self.images.rows(frontals),
-            self.images.rows(laterals),
-            (targets[p] for p in frontals + laterals),
-        )
+        shown = (self.images.rows(paths), shares, wanted, members, marks)
         slot = self.workspace.slot(
-            stage, self.images.slot, self.origin, self.frozen, weights.cpu(), settings, schedule, *shown
+            stage, self.images.slot, origin, self.frozen, weights.cpu(), settings.batch_size, schedule, *shown
         )
-        fit(learner, schedule, slot, self.workspace.curves, epoch_of, loss_of)
-        return learner.requires_grad_(False), slot
+        fit(learner, schedule, slot, self.workspace.curves, epoch_of, partial(learner.loss, weights=weights))
+        return slot
 
     @torch.no_grad()
-    def _start_head(self, head: nn.Linear, prevalence: Tensor) -> None:
-        """New labels start at their prevalence. One that is never known gets no gradient, and so stays silent."""
+    def _start_new_labels(self, network: VisionEncoder, studies: Sequence[Study], targets: Targets) -> None:
+        """They start at their prevalence. One that is never known gets no gradient, and so stays silent."""
+        prevalence = torch.stack([targets[path] for study in studies for path in study.images]).nanmean(0)
         for row in range(self.trained_labels, len(self.schema)):
             share = prevalence[row]
             if share.isnan():
-                head.weight[row] = 0
+                network.head.weight[row] = 0
                 share = torch.tensor(0.5 if self.schema.names[row] == NO_FINDING else 0.0)
-            head.bias[row] = share.logit(eps=1e-3)
+            network.head.bias[row] = share.logit(eps=1e-3)
+        if 0 < self.trained_labels < len(self.schema):
+            frontals = [path for study in studies for path in study.frontals]
+            self._probe(network, frontals[:: 1 + len(frontals) // _PROBE_IMAGES], targets)
 
     @torch.no_grad()
     def _probe(self, encoder: VisionEncoder, paths: Sequence[Path], targets: Targets) -> None:
@@ -145,14 +159,17 @@ class VisionTrainer:
                     head.bias[row] = float(probe.intercept_[0]) - head.weight[row] @ centre
             return head.state_dict()
 
-        depends_on = (self.images.slot, self.origin, self.images.rows(paths), wanted, head.bias.detach())
+        depends_on = (self.images.slot, self.origin, self.images.rows(paths), wanted, head.weight.detach())
         head.load_state_dict(self.workspace.slot("probe", *depends_on).cached(fitted))
 
 
-def known_label_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """The mean weighted cross-entropy, to which an unknown target adds nothing."""
-    return F.binary_cross_entropy_with_logits(logits, targets.nan_to_num(), weight=weights * ~targets.isnan())
-
-
-def _load(images: Images, targets: Targets, size: int, paths: list[Path]) -> Batch:
-    return images.augmented(paths, size), torch.stack([targets[path] for path in paths])
+def _for_close_up(settings: VisionTraining, usual_epochs: int) -> VisionTraining:
+    """A run of fewer than `usual_epochs`, as a fold's is, shortens the close-up's alike."""
+    return replace(
+        settings,
+        epochs=max(1, round(settings.close_up_epochs * settings.epochs / usual_epochs)),
+        batch_size=max(2, round(_CLOSE_UP_BATCH * settings.batch_size)),
+        learning_rate=_CLOSE_UP_RATE * settings.learning_rate,
+        normal_share=_CLOSE_UP_NORMALS * settings.normal_share,
+        lateral_share=_CLOSE_UP_LATERALS * settings.lateral_share,
+    )

@@ -1,0 +1,66 @@
+"""An image encoder with the parts that only training needs, and its loss."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from kgrrg.trainer.engine.hardware import fast_on_cpu
+from kgrrg.trainer.model.vision import VisionEncoder
+from kgrrg.trainer.stages.lessons import Lesson
+from kgrrg.trainer.targets.marks import mark_loss
+
+_DROPOUT = 0.2
+_MARK_WEIGHT = 1.5  # on the scale of the labels' weights
+_LEAST_FOR_A_BIAS = 5  # images of a collection with the finding, and without
+
+
+class Learner(nn.Module):
+    """One network with a second head for the finer codes, and a bias for each collection and label.
+
+    The bias explains a collection's prevalence, so that the network need not learn to recognise the collection.
+    `targets` is [images, targets], and `collections` is [images], counted from 0.
+    """
+
+    biased: Tensor
+
+    def __init__(self, encoder: VisionEncoder, targets: Tensor, collections: Tensor) -> None:
+        super().__init__()
+        self.encoder = encoder
+        labels = encoder.head.out_features
+        # One spare output keeps the layer valid for a data set without codes.
+        self.code_head = nn.Linear(encoder.channels, targets.shape[1] - labels + 1)
+        with torch.no_grad():
+            self.code_head.bias[:-1].copy_(targets[:, labels:].nanmean(0).nan_to_num().logit(eps=1e-3))
+        members = F.one_hot(collections).T.float()
+        present, absent = (members @ side.float() for side in (targets[:, :labels] > 0.5, targets[:, :labels] <= 0.5))
+        # A bias would explain away a collection of positives alone. A label's largest collection needs none.
+        two_sided = torch.minimum(present, absent) >= _LEAST_FOR_A_BIAS
+        largest = ((present + absent) * two_sided).argmax(0, keepdim=True)
+        self.register_buffer("biased", two_sided.scatter(0, largest, False))
+        odds = ((present + 1) / (absent + 1)).log()
+        # Half, since a healthier collection also looks healthier. Flat, so that weight decay passes it by.
+        self.biases = nn.Parameter((odds - odds.gather(0, largest)).flatten() / 2)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """A logit for each target and a map for each label, from `images` as the network sees them."""
+        images = images.to(self.biases.device, memory_format=torch.channels_last)
+        with fast_on_cpu():
+            _, top, cells, logits = self.encoder.read(images, _DROPOUT * self.training)
+        codes = self.code_head(F.dropout(top.float().mean((2, 3)), _DROPOUT, self.training))
+        return torch.cat([logits.float(), codes[:, :-1]], dim=1), cells
+
+    def loss(self, lesson: Lesson, weights: Tensor) -> Tensor:
+        """Of the known labels, each with its weight, and of the marks."""
+        logits, cells = self(lesson.images)
+        _, targets, collections, marked, masks = (part.to(logits.device) for part in lesson)
+        biases = (self.biases.view_as(self.biased) * self.biased)[collections]
+        logits = logits + F.pad(biases, (0, logits.shape[1] - biases.shape[1]))
+        loss = known_label_loss(logits, targets, weights)
+        if len(marked):
+            loss = loss + _MARK_WEIGHT * mark_loss(cells[marked[:, 0], marked[:, 1]], masks) / logits.numel()
+        return loss
+
+
+def known_label_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """The mean weighted cross-entropy, to which an unknown target adds nothing."""
+    return F.binary_cross_entropy_with_logits(logits, targets.nan_to_num(), weight=weights * ~targets.isnan())
