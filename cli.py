@@ -283,9 +283,7 @@ def train(
         Option("--from", help="Fine-tune this checkpoint's folder, or `default`, the packaged one."),
     ] = None,
     epochs: Annotated[int | None, Option(min=1, help="For the image encoder and the decoder alike.")] = None,
-    thorough: Annotated[
-        bool, Option("--thorough", help="Cross-validate, and fine-tune longer, as for the packaged model.")
-    ] = False,
+    thorough: Annotated[bool, Option("--thorough", help="Cross-validate, and fine-tune longer.")] = False,
     own_words: Annotated[
         bool | None,
         Option(
@@ -317,6 +315,13 @@ def train(
     end_to_end: Annotated[bool | None, _part("Train the image encoder with the decoder.")] = None,
     optimiser: Annotated[Optimiser | None, _part("The decoder's; `adam` has the paper's rates.")] = None,
     keep_best_bleu: Annotated[bool | None, _part("Keep the epoch with the best validation BLEU-4.")] = None,
+    children: Annotated[
+        list[Path] | None, Option(help="A folder of children's chest films, to learn to warn of.")
+    ] = None,
+    non_chests: Annotated[
+        list[Path] | None, Option(help="A folder of other pictures, to learn to refuse.")
+    ] = None,
+    sources: Annotated[Path | None, Option(help="A TOML file of each data set's credit and terms.")] = None,
 ) -> None:
     """Train a model. After an interruption, the same command resumes."""
     if start_from and (preset is not Preset.compact or backbone or retriever or graph_method):
@@ -353,7 +358,7 @@ def train(
         keep_freed_memory()
         if not accelerator().is_main_process:
             logging.getLogger("kgrrg").setLevel(logging.ERROR)
-        studies = load_all(data).under(licence)
+        studies = load_all(data, children or (), non_chests or (), sources).under(licence)
         pipeline.train(
             studies, output, config, name, keep_work, start or default_start(studies, config), graph
         )
@@ -423,6 +428,7 @@ def evaluate(
     ] = None,
     threads: Threads = None,
     device: DeviceOption = Device.auto,
+    least_side: Annotated[int, Option(min=0, help="Leave out films with fewer pixels a side.")] = 0,
 ) -> None:
     """Score a bundle through the SDK, beside a fixed report and other controls."""
     with _plain_errors(extra="evaluate"):
@@ -436,7 +442,7 @@ def evaluate(
         reporter = _open_reporter(model, device, threads, operating_point)
         if output:
             output.mkdir(parents=True, exist_ok=True)
-        result = evaluate(load_all(data), reporter, split.value, beam, frontal_only, meteor)
+        result = evaluate(load_all(data), reporter, split.value, beam, frontal_only, meteor, least_side)
         if output:
             save_evaluation(result, output)
         typer.echo(msgspec.json.encode(result) if format is Format.json else format_evaluation(result))

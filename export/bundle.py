@@ -9,7 +9,7 @@ import onnx
 
 from kgrrg.export.encoder import export_encoder
 from kgrrg.export.errors import ParityError
-from kgrrg.export.fp16 import to_half
+from kgrrg.export.fp16 import to_half, with_half_weights
 from kgrrg.export.graphs import graph_specs, signature_of, to_onnx
 from kgrrg.export.int8 import quantise_products, quantise_vision
 from kgrrg.export.parity import check_parity
@@ -27,6 +27,7 @@ from kgrrg_sdk.bundle import (
     RETRIEVER_GRAPH,
     SELF_CHECK_FILE,
     SPECULATION_FILE,
+    SURVEYOR_GRAPH,
     TOKENIZER_FILE,
     Bundle,
     Manifest,
@@ -79,7 +80,10 @@ def export_bundle(
             encoder.tokenizer.save(str(folder / TOKENIZER_FILE))
         np.savez_compressed(folder / KNOWLEDGE_FILE, allow_pickle=False, **checkpoint.knowledge.to_arrays())
         np.savez(folder / GATE_FILE, prototypes=checkpoint.model.prototypes.half().numpy())
-        np.savez(folder / SELF_CHECK_FILE, allow_pickle=False, **make_self_check(checkpoint)._asdict())
+        check = {
+            name: array for name, array in make_self_check(checkpoint)._asdict().items() if array is not None
+        }
+        np.savez(folder / SELF_CHECK_FILE, allow_pickle=False, **check)
         one, two = (sample["decoder_step"].inputs["memory_keys_0"].shape[2] for sample in samples[1::-1])
         manifest = Manifest(checkpoint.record.description, precision, signatures, (one, two), checkpoint.hash)
         # Sealed once already, so that the SDK can run what is there so far.
@@ -112,6 +116,9 @@ def _save_graph(
         if precision == "fp16":
             onnx.save(half := to_half(graph), path)
             signature = signature_of(half)
+        elif name == SURVEYOR_GRAPH or (name == "vision" and checkpoint.record.config.vision.places):
+            # Rounded activations would move a map's peak, and a probability with each small change to the file.
+            onnx.save(with_half_weights(graph), path)
         elif name == "vision":
             quantise_vision(path, checkpoint.model.vision, checkpoint.record.activation_ranges, samples)
         else:

@@ -4,8 +4,11 @@ TensorRT takes each operator's precision from the graph. ONNX Runtime's own conv
 to fp16 between two operators that it keeps in fp32.
 """
 
+import copy
+
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 FP32: int = TensorProto.FLOAT
@@ -13,7 +16,16 @@ FP16: int = TensorProto.FLOAT16
 
 # Sums of squares and of exponentials can pass 65504, and scores that search adds up need their digits.
 # Attention's softmax subtracts its maximum, and stays in fp16 so that TensorRT finds the pattern whole.
-_FP32_OPERATORS = {"LayerNormalization", "LogSoftmax", "TopK", "ReduceMean", "ReduceL2", "Pow", "Sqrt"}
+_FP32_OPERATORS = {
+    "LayerNormalization",
+    "LogSoftmax",
+    "TopK",
+    "ReduceMean",
+    "ReduceL2",
+    "ReduceLogSumExp",
+    "Pow",
+    "Sqrt",
+}
 _FP32_RESULTS = {"logits", "log_probs"}
 _TYPED_BY_ATTRIBUTE = {"Cast", "Constant", "ConstantOfShape"}
 _DEVICE_STATE = ("memory_", "cache_", "history", "new_")
@@ -42,8 +54,7 @@ def to_half(full: onnx.ModelProto) -> onnx.ModelProto:
         if kind not in (known := versions[name]):
             source, known[kind] = next(iter(known.values())), name_as(name, kind)
             if name in weights:
-                values = numpy_helper.to_array(weights[name]).clip(-65504, 65504).astype(np.float16)
-                graph.initializer.append(numpy_helper.from_array(values, known[kind]))
+                graph.initializer.append(numpy_helper.from_array(_halved(weights[name]), known[kind]))
             else:
                 nodes.append(helper.make_node("Cast", [source], [known[kind]], f"to_{known[kind]}", to=kind))
         return known[kind]
@@ -61,6 +72,20 @@ def to_half(full: onnx.ModelProto) -> onnx.ModelProto:
     used = {name for node in nodes for name in node.input}
     kept = [tensor for tensor in graph.initializer if tensor.name in used]
     graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, kept))
+    return model
+
+
+def with_half_weights(full: onnx.ModelProto) -> onnx.ModelProto:
+    """Half the file, and still fp32 arithmetic: ONNX Runtime widens the weights once, as it loads the graph."""
+    model = copy.deepcopy(full)
+    graph, casts = model.graph, []
+    for tensor in graph.initializer:
+        if tensor.data_type == FP32 and len(tensor.dims) > 1:
+            casts.append(helper.make_node("Cast", [f"{tensor.name}.fp16"], [tensor.name], to=FP32))
+            tensor.CopyFrom(numpy_helper.from_array(_halved(tensor), f"{tensor.name}.fp16"))
+    graph.CopyFrom(
+        helper.make_graph([*casts, *graph.node], graph.name, graph.input, graph.output, graph.initializer)
+    )
     return model
 
 
@@ -82,6 +107,10 @@ def with_rounding(half: onnx.ModelProto) -> onnx.ModelProto:
                 nodes.append(helper.make_node("OptionalGetElement", [f"{name}.wrapped"], [name]))
     graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
     return model
+
+
+def _halved(weights: TensorProto) -> NDArray[np.float16]:
+    return numpy_helper.to_array(weights).clip(-65504, 65504).astype(np.float16)
 
 
 def _tensors_of_type(graph: onnx.GraphProto, kind: int) -> set[str]:

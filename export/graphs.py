@@ -16,8 +16,8 @@ from kgrrg.export.errors import TracingError
 from kgrrg.export.modules import FusionGraph, InspectorGraph, StepGraph
 from kgrrg.trainer.errors import first_line
 from kgrrg.trainer.model.network import ReportModel
-from kgrrg_sdk.backends.interface import TOP_K, VISION_OUTPUTS, Rows
-from kgrrg_sdk.bundle import RETRIEVER_GRAPH, Signature, TensorType
+from kgrrg_sdk.backends.interface import TOP_K, VISION_OUTPUTS, Rows, Survey
+from kgrrg_sdk.bundle import RETRIEVER_GRAPH, SURVEYOR_GRAPH, Signature, TensorType
 
 OPSET = 20  # the newest whose every operator TensorRT builds
 
@@ -54,8 +54,14 @@ def graph_specs(model: ReportModel) -> list[GraphSpec]:
         if model.retriever
         else []
     )
+    surveyor = (
+        [GraphSpec(SURVEYOR_GRAPH, model.surveyor, {"pixels": batch}, list(Survey._fields))]
+        if model.surveyor
+        else []
+    )
     return [
         *retriever,
+        *surveyor,
         GraphSpec("inspector", InspectorGraph(model.inspector), {"pixels": batch}, ["probabilities"]),
         GraphSpec("vision", model.vision, {"pixels": batch | {1: "views"}}, list(VISION_OUTPUTS)),
         GraphSpec(

@@ -16,7 +16,17 @@ from kgrrg_sdk.errors import (
     UnreadableImageError,
     UnsuitableImageError,
 )
-from kgrrg_sdk.report import Evidence, Finding, Neighbour, Outcome, Report, Sentence, View
+from kgrrg_sdk.report import (
+    Evidence,
+    Finding,
+    Measurements,
+    Neighbour,
+    Outcome,
+    Region,
+    Report,
+    Sentence,
+    View,
+)
 from kgrrg_sdk.reporter import Reporter
 from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
 from kgrrg_sdk.text.entities import Triplet
@@ -48,9 +58,11 @@ __all__ = [
     "ImageTooLargeError",
     "InputError",
     "KgrrgError",
+    "Measurements",
     "Neighbour",
     "NotAnImageError",
     "Outcome",
+    "Region",
     "Report",
     "Reporter",
     "Sentence",

@@ -31,6 +31,9 @@ class Label(Definition):
     auroc: float | None
     auroc_interval: tuple[float, float] | None
     sensitivity: float | None  # at `threshold`
+    sided: bool = (
+        False  # it learnt from marks that mostly lie on one side, so it may be given a side and a zone
+    )
 
     @property
     def definition(self) -> Definition:
@@ -44,6 +47,8 @@ class FindingHead:
 
     labels: tuple[Label, ...]
     lateral_weight: float
+    # The share of a map that one side must hold to be named. None if the maps were not trained to show places.
+    side_share: float | None = None
 
     @cached_property
     def schema(self) -> Schema:
@@ -74,6 +79,23 @@ class Decoding:
 
 
 @dataclass(frozen=True)
+class SurveyHead:
+    """What the surveyor has learnt: the `organs`, and each trait that has a threshold."""
+
+    organs: bool
+    thresholds: dict[str, float | None]  # in the order of its outputs
+
+
+@dataclass(frozen=True)
+class DataSource:
+    """A collection that the weights learnt from."""
+
+    name: str
+    credit: str
+    terms: str
+
+
+@dataclass(frozen=True)
 class ModelDescription:
     """Everything about a model that is not an array."""
 
@@ -88,3 +110,6 @@ class ModelDescription:
     vocabulary: tuple[str, ...]
     max_tokens: int
     decoding: Decoding
+    survey: SurveyHead | None = None
+    sources: tuple[DataSource, ...] = ()
+    least_side: int | None = None  # of an image that gets no warning, if not `image_size`

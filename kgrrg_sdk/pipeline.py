@@ -1,6 +1,6 @@
 """The whole path of a draft, for a batch of studies on one backend. One study is a batch of one.
 
-read ▶ gate ▶ encode ▶ choose views ▶ classify ▶ retrieve ▶ decode ▶ Report
+read ▶ gate ▶ encode ▶ choose views ▶ classify ▶ survey ▶ place ▶ retrieve ▶ decode ▶ Report
 """
 
 import copy
@@ -22,7 +22,9 @@ from kgrrg_sdk.decoding.speculation import NgramTable
 from kgrrg_sdk.description import OperatingPoint
 from kgrrg_sdk.errors import InputError
 from kgrrg_sdk.findings.calls import decide, study_probabilities
-from kgrrg_sdk.imaging.gate import Inspection, inspect_images
+from kgrrg_sdk.findings.film import Film, read_survey
+from kgrrg_sdk.findings.places import with_places
+from kgrrg_sdk.imaging.gate import MIRRORED, Inspection, inspect_images
 from kgrrg_sdk.imaging.second_look import second_look
 from kgrrg_sdk.knowledge.evidence import retrieve
 from kgrrg_sdk.report import Evidence, Finding, Report
@@ -52,6 +54,7 @@ class _Job:
     selection: Selection = field(init=False)
     probabilities: Floats = field(init=False)
     findings: tuple[Finding, ...] = field(init=False)
+    film: Film = field(default_factory=Film)
     query: Floats = field(init=False)
     fusion_input: FusionInput = field(init=False)
     evidence: Evidence = field(init=False)
@@ -84,6 +87,9 @@ class Pipeline:
         """For each request, its report or the error that stopped it. No study's fault reaches another."""
         stopwatch = Stopwatch()
         jobs = self._look(requests, stopwatch)
+        with stopwatch.stage("vision"):
+            _together(self._survey, jobs)
+            _each(self._place, jobs)
         with stopwatch.stage("retrieve"):
             _each(self._retrieve, jobs)
         _together(lambda batch: self._decode(batch, stopwatch), jobs)
@@ -95,7 +101,7 @@ class Pipeline:
         return [job.error or job.query for job in self._look(requests, Stopwatch())]
 
     def _look(self, requests: Sequence[Request], stopwatch: Stopwatch) -> list[_Job]:
-        """Every stage that reads pixels."""
+        """Every stage that a study's query needs."""
         jobs = [_Job(request) for request in requests]
         with stopwatch.stage("read"):
             _each(self._read, jobs)
@@ -112,7 +118,7 @@ class Pipeline:
         return jobs
 
     def _read(self, job: _Job) -> None:
-        job.read = read_study(job.request.study, self._model.image_size)
+        job.read = read_study(job.request.study, self._model.image_size, self._model.least_side)
 
     def _inspect(self, jobs: Sequence[_Job]) -> None:
         images = np.stack([image.pixels for job in jobs for image in job.read.images])
@@ -157,6 +163,31 @@ class Pipeline:
         for job, query in zip(jobs, queries, strict=True):
             job.query = query
 
+    def _survey(self, jobs: Sequence[_Job]) -> None:
+        """The surveyor knows frontal chests alone, so what was forced past the gate is not shown to it."""
+        head, chests = self._model.survey, [job for job in jobs if _is_frontal_chest(job.selection)]
+        if head and chests:
+            surveys = self._backend.survey(np.stack([job.selection.frontal for job in chests]))
+            for job, organs, traits in zip(chests, *surveys, strict=True):
+                chosen = job.selection
+                job.film = read_survey(
+                    head, organs, traits, chosen.header, chosen.views[0].geometry, chosen.verdict.warnings
+                )
+
+    def _place(self, job: _Job) -> None:
+        chosen = job.selection
+        sides_known = (
+            job.film.sides_known and _is_frontal_chest(chosen) and MIRRORED not in chosen.verdict.warnings
+        )
+        job.findings = with_places(
+            job.findings,
+            self._model.findings,
+            chosen.features.maps[0],
+            chosen.views[0].geometry,
+            job.film.lungs,
+            sides_known,
+        )
+
     def _retrieve(self, job: _Job) -> None:
         job.fusion_input, job.evidence = retrieve(
             self._knowledge, self._model.retrieval, job.query, job.selection.features.tokens, job.findings
@@ -172,13 +203,14 @@ class Pipeline:
     def _report(self, job: _Job, timings: dict[str, float]) -> Report:
         head = self._model.findings
         sentences = marked_sentences(job.best, head)
+        of_film = tuple(f"{job.selection.views[0].source}: {warning}" for warning in job.film.warnings)
         return Report(
             text=" ".join(sentence.text for sentence in sentences),
             sentences=sentences,
             findings=job.findings,
             operating_point=self._operating_point,
             evidence=job.evidence,
-            warnings=job.selection.warnings + text_warnings(job.best, job.findings, head),
+            warnings=job.selection.warnings + of_film + text_warnings(job.best, job.findings, head),
             sources=job.read.sources,
             views=job.selection.views,
             study_uid=job.read.study_uid,
@@ -190,7 +222,12 @@ class Pipeline:
             device=self._backend.device,
             timings_ms=timings,
             schema=head.schema,
+            measurements=job.film.measurements,
         )
+
+
+def _is_frontal_chest(selection: Selection) -> bool:
+    return selection.verdict.projection == "frontal" and not selection.verdict.objection
 
 
 def _each(stage: Callable[[_Job], None], jobs: Sequence[_Job]) -> None:

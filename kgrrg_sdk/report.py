@@ -2,26 +2,53 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypedDict
 
 from kgrrg_sdk.description import OperatingPoint
 from kgrrg_sdk.findings.schema import NO_FINDING, STANDARD, Schema
-from kgrrg_sdk.imaging.geometry import Geometry
+from kgrrg_sdk.imaging.geometry import Box, Geometry, Point
 from kgrrg_sdk.text.entities import Triplet
 
 Status = Literal["ok", "refused", "error", "skipped"]
 HeatMap = tuple[tuple[float, ...], ...]
+Side = Literal["left", "right", "bilateral"]
+Zone = Literal["upper", "middle", "lower"]
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where a finding shows on one of the report's `views`, in fractions of that image as stored."""
+
+    view: int
+    point: Point  # the strongest
+    box: Box
+
+
+class Measurements(TypedDict, total=False):
+    """What could be measured on the first view. A line is its two ends, in fractions of that image as stored."""
+
+    cardiothoracic_ratio: float
+    heart_line: tuple[Point, Point]
+    thorax_line: tuple[Point, Point]
+    magnified: bool  # the view is AP, which enlarges the heart
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One label. If it is not `assessed`, the model was not shown to detect it: trust neither answer."""
+    """One label. If it is not `assessed`, the model was not shown to detect it: trust neither answer.
+
+    A present one has `regions`, the strongest first. `side` is the patient's. It and `zone` are None unless the
+    model is sure enough.
+    """
 
     name: str
     probability: float
     present: bool
     assessed: bool
     threshold: float | None
+    side: Side | None = None
+    zone: Zone | None = None
+    regions: tuple[Region, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -95,6 +122,7 @@ class Report:
     timings_ms: Mapping[str, float] = field(compare=False)
     #: The words and codes of each finding.
     schema: Schema = field(default=STANDARD, repr=False, compare=False)
+    measurements: Measurements = field(default_factory=lambda: Measurements(), hash=False)
 
     @property
     def not_assessed(self) -> tuple[str, ...]:

@@ -51,7 +51,7 @@ def _with_timm_names(by_layer: dict[str, Any], encoder: str) -> dict[str, Any]:
 
 
 CHECKPOINT = FolderFormat(
-    "checkpoint", "checkpoint.json", version=2, error=CheckpointError, upgrade=_upgrade_record
+    "checkpoint", "checkpoint.json", version=3, error=CheckpointError, upgrade=_upgrade_record
 )
 DEFAULT_CHECKPOINT = DEFAULT_MODEL / "checkpoint"
 

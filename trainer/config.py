@@ -17,7 +17,9 @@ class VisionConfig:
     image_size: int = 192
     token_pool: int = 2  # side of the square of feature cells that makes one token
     places: bool = False  # a map of each finding, whose peaks give its logit; else the mean over the image
-    overview_shrink: int = 1  # above 1, one network sees the image so much smaller, and a second sees it whole
+    overview_shrink: int = (
+        1  # above 1, one network sees the image so much smaller, and a second sees it whole
+    )
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,16 @@ class GateTraining:
 
 
 @dataclass(frozen=True)
+class SurveyTraining:
+    """Fitting the network that outlines lungs and heart, and sees a film's faults. Without epochs there is none."""
+
+    epochs: int = 0
+    steps_per_epoch: int = 120
+    batch_size: int = 24
+    learning_rate: float = 2e-3
+
+
+@dataclass(frozen=True)
 class Config:
     """Everything that decides a run, apart from the data."""
 
@@ -127,12 +139,17 @@ class Config:
     decoder_training: DecoderTraining = field(default_factory=DecoderTraining)
     gate_training: GateTraining = field(default_factory=GateTraining)
     decoding: Decoding = field(default_factory=lambda: Decoding(beam=3, keep_findings=True))
+    survey_training: SurveyTraining = field(default_factory=SurveyTraining)
 
     def with_epochs(self, epochs: int) -> "Config":
         """The same settings with `epochs` passes for the image encoder and for the decoder."""
         return replace(
             self,
-            vision_training=replace(self.vision_training, epochs=epochs),
+            vision_training=replace(
+                self.vision_training,
+                epochs=epochs,
+                close_up_epochs=min(epochs, self.vision_training.close_up_epochs),
+            ),
             cross_validation=replace(self.cross_validation, epochs=min(epochs, self.cross_validation.epochs)),
             decoder_training=replace(self.decoder_training, epochs=epochs),
         )
@@ -154,11 +171,11 @@ PAPERS_ADAM: dict[str, Any] = {"optimiser": "adam", "learning_rate": 1e-4, "weig
 
 PRESETS = {
     "compact": Config(
-        batches_a_step=2,
         vision=VisionConfig("mobilenetv3_large_100.ra_in1k", 320, places=True, overview_shrink=2),
         vision_training=VisionTraining(
             epochs=14, batch_size=24, learning_rate=1.5e-3, normal_share=0.6, close_up_epochs=9
         ),
+        survey_training=SurveyTraining(epochs=8),
     ),
     "paper": Config(
         preset="paper",

@@ -15,6 +15,7 @@ from torch import Tensor
 from kgrrg.trainer.augmentation.transforms import augment
 from kgrrg.trainer.checkpoint import CHECKPOINT, Record, load_checkpoint, save_checkpoint
 from kgrrg.trainer.config import Config, CrossValidation
+from kgrrg.trainer.data.annotations import NOT_A_CHEST
 from kgrrg.trainer.data.radgraph import RADGRAPH_LICENCE
 from kgrrg.trainer.data.study import DataSet
 from kgrrg.trainer.engine.hardware import accelerator
@@ -28,13 +29,16 @@ from kgrrg.trainer.stages.examples import Neighbours, make_examples
 from kgrrg.trainer.stages.gate import fit_prototypes, train_inspector
 from kgrrg.trainer.stages.labels import untaught, without_one_sided_labels
 from kgrrg.trainer.stages.selection import bleu_4
+from kgrrg.trainer.stages.survey import has_outlines, train_surveyor
 from kgrrg.trainer.stages.texts import TextChooser, Texts, with_room_for_findings
 from kgrrg.trainer.start import LEAST_ALONE, Start
-from kgrrg_sdk.description import ModelDescription, Retrieval
+from kgrrg_sdk.description import DataSource, ModelDescription, Retrieval, SurveyHead
 from kgrrg_sdk.findings.schema import NO_FINDING, STANDARD
 from kgrrg_sdk.imaging.preprocess import METHOD
 
 logger = logging.getLogger(__name__)
+
+_LEAST_SIDE = 1.2  # of the overview's input
 
 
 def train(
@@ -57,7 +61,7 @@ def train(
     processes, start = accelerator().num_processes, None
     config = replace(config, batches_a_step=processes * math.ceil(config.batches_a_step / processes))
     if start_from:
-        start = Start(load_checkpoint(start_from), keeps_gate=len(data.training) < LEAST_ALONE)
+        start = Start(load_checkpoint(start_from), keeps_gate=len(data.labelled().training) < LEAST_ALONE)
         data, config = start.inherited(data), start.fitted(config, data)
         gate = "keeping its gate" if start.keeps_gate else "with a new gate"
         logger.info("starting from %s, %s", start.checkpoint.record.description.name, gate)
@@ -71,7 +75,8 @@ def train(
             else "The model will not look for them",
         )
     if config.knowledge.radgraph and not graph:
-        data = data.under(RADGRAPH_LICENCE)
+        radgraph = DataSource("radgraph", "RadGraph (Jain et al. 2021)", RADGRAPH_LICENCE)
+        data = replace(data, parts=(*data.sources, radgraph)).under(RADGRAPH_LICENCE)
     logger.info("the licence of the weights will be: %s", data.licence)
     workspace = Workspace(
         *(output.resolve().with_name(output.resolve().name + end) for end in (".work", ".curves"))
@@ -118,7 +123,7 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
     model.vision = classifier.vision
     if inputs.start:
         inputs.start.name_lost_findings(classifier.head)
-    max_gate_distance = _fit_gate(model, inputs, classifier)
+    max_gate_distance, survey = _fit_gate(model, inputs, classifier), _fit_surveyor(model, inputs)
 
     settings = config.knowledge
     description = ModelDescription(
@@ -141,6 +146,10 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
         vocabulary=vocabulary.tokens,
         max_tokens=config.decoder.max_tokens,
         decoding=config.decoding,
+        survey=survey,
+        sources=data.sources,
+        # The overview reads a small image as well as any, and only the close-up loses by it.
+        least_side=round(min(1, _LEAST_SIDE / config.vision.overview_shrink) * config.vision.image_size),
     )
     record = Record(
         config,
@@ -179,7 +188,8 @@ def _new_model(inputs: DecoderInputs, config: Config, vocabulary: int) -> tuple[
     model = ReportModel(config, sizes)
     vision = inputs.classifier.vision if inputs.classifier else inputs.pretrained.vision
     model.vision = copy.deepcopy(vision).freeze(inputs.kept_stages)
-    model.vision.head.requires_grad_(False)
+    for name in model.vision.label_parameters:
+        model.vision.get_parameter(name).requires_grad_(False)
     model.retriever = retriever
     model.fusion.general.entities, model.fusion.general.relations = (
         embedded["entities"],
@@ -218,7 +228,12 @@ def _fit_gate(model: ReportModel, inputs: DecoderInputs, classifier: Classifier)
         return given.record.description.max_gate_distance
     data, images, workspace = inputs.data, inputs.trainer.images, inputs.trainer.workspace
     config = inputs.trainer.config
-    model.inspector = train_inspector(data.training, images, config, workspace)
+    model.inspector = train_inspector(
+        data.training + [study for study in inputs.unlabelled if study.split != "val"],
+        images,
+        config,
+        workspace,
+    )
 
     def fit() -> Tensors:
         studies = data.with_frontals("train", "extra"), data.with_frontals("val")
@@ -228,6 +243,26 @@ def _fit_gate(model: ReportModel, inputs: DecoderInputs, classifier: Classifier)
     fitted = workspace.slot("prototypes", classifier.slot, config.gate_training).cached(fit)
     model.prototypes = fitted["prototypes"]
     return fitted["distance"].item()
+
+
+def _fit_surveyor(model: ReportModel, inputs: DecoderInputs) -> SurveyHead | None:
+    """Give `model` its surveyor, if it has one. A parent's is kept, unless there is enough to teach it all anew."""
+    trainer, start = inputs.trainer, inputs.start
+    if not model.surveyor:
+        return None
+    chests = [
+        s for s in (*inputs.data.studies, *inputs.unlabelled) if s.frontals and NOT_A_CHEST not in s.groups
+    ]
+    training, validation = (
+        [s for s in chests if s.split in names] for names in (("train", "extra"), ("val",))
+    )
+    if start and start.checkpoint.model.surveyor and (start.keeps_gate or not has_outlines(training)):
+        model.surveyor = start.checkpoint.model.surveyor
+        return start.checkpoint.record.description.survey
+    model.surveyor, head = train_surveyor(
+        training, validation, model.vision, trainer.images, trainer.config, trainer.workspace
+    )
+    return head
 
 
 def _fingerprint(model: ReportModel) -> str:

@@ -16,7 +16,7 @@ from kgrrg.trainer.model.network import ReportModel
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.labels import untaught
 from kgrrg.trainer.targets.wording import unworded
-from kgrrg_sdk.description import FindingHead
+from kgrrg_sdk.description import DataSource, FindingHead
 from kgrrg_sdk.findings.schema import NO_FINDING, Schema
 
 logger = logging.getLogger(__name__)
@@ -43,11 +43,11 @@ def settings_of(checkpoint: Path) -> Config:
 
 def default_start(data: DataSet, config: Config) -> Path | None:
     """The packaged checkpoint, for a set too small to train alone, if `config` has its form."""
-    if len(data.training) >= LEAST_ALONE:
+    if (count := len(data.labelled().training)) >= LEAST_ALONE:
         return None
     fits = _form(config) == _form(settings_of(DEFAULT_CHECKPOINT))
     outcome = "the packaged model is fine-tuned" if fits else "expect a poor model and an unreliable gate"
-    logger.warning("%d training studies are too few to fit a model alone, so %s", len(data.training), outcome)
+    logger.warning("%d training studies are too few to fit a model alone, so %s", count, outcome)
     return DEFAULT_CHECKPOINT if fits else None
 
 
@@ -93,7 +93,15 @@ class Start:
         if self.keeps_gate and len({study.patient for study in data.training}) >= 2 * _FOLDS:
             folds = replace(folds, folds=folds.folds or _FOLDS)
         training = replace(training, learning_rate=_GENTLER * training.learning_rate)
-        return replace(config, vision_training=training, cross_validation=folds)
+        given = self.checkpoint.record.config
+        return replace(
+            config,
+            vision_training=training,
+            cross_validation=folds,
+            decoder=replace(
+                config.decoder, max_tokens=max(config.decoder.max_tokens, given.decoder.max_tokens)
+            ),
+        )
 
     def inherited(self, data: DataSet) -> DataSet:
         """`data`, with the parent's findings and the terms of its data as well."""
@@ -105,7 +113,9 @@ class Start:
             plain_definition(name) for name in self.schema.names if name in defined
         )
         data = data.in_terms_of(merged_schema([parents, data.schema]))
-        return replace(data, description=origin).under(given.licence)
+        earlier = given.sources or (DataSource(given.name, given.training_data, given.licence),)
+        parts = tuple(dict.fromkeys(earlier + data.sources))
+        return replace(data, description=origin, parts=parts).under(given.licence)
 
     def name_lost_findings(self, head: FindingHead) -> None:
         """Warn of those that the parent assesses, and the fine-tuned `head` does not."""
@@ -130,5 +140,5 @@ class Start:
 
 def _form(config: Config) -> tuple[object, ...]:
     """What weights cannot be carried across."""
-    knowledge = config.knowledge
-    return config.vision, config.decoder, knowledge.retriever, knowledge.graph_width, knowledge.graph_method
+    knowledge, decoder = config.knowledge, replace(config.decoder, max_tokens=0)
+    return config.vision, decoder, knowledge.retriever, knowledge.graph_width, knowledge.graph_method

@@ -27,8 +27,12 @@ TYPES = {
 #: The first input that is a size, an axis or a limit. It and those after it are given as Python numbers.
 FIRST_SETTING = {
     **dict.fromkeys(("Range", "ConstantOfShape"), 0),
-    **dict.fromkeys(("Reshape", "Expand", "Squeeze", "Unsqueeze", "Slice", "Split", "Tile", "Pad"), 1),
-    **dict.fromkeys(("TopK", "Clip", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"), 1),
+    **dict.fromkeys(
+        ("Reshape", "Expand", "Squeeze", "Unsqueeze", "Slice", "Split", "Tile", "Pad", "Resize"), 1
+    ),
+    **dict.fromkeys(
+        ("TopK", "Clip", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2", "ReduceLogSumExp"), 1
+    ),
 }
 
 
@@ -108,6 +112,15 @@ def _batch_norm(
     **_: float,
 ) -> Tensor:
     return F.batch_norm(x, mean, variance, scale, bias, eps=epsilon)
+
+
+def _resize(x: Tensor, roi: None, scales: Sizes | None, sizes: Sizes | None = None, **given: Any) -> Tensor:
+    if (given.get("mode"), given.get("coordinate_transformation_mode")) != (
+        "linear",
+        "half_pixel",
+    ) or not sizes:
+        raise NotImplementedError("Resize, unless it is bilinear between pixel centres and to a given size")
+    return F.interpolate(x, tuple(sizes[2:]), mode="bilinear")
 
 
 def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -215,11 +228,13 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Range": torch.arange,
     "Reciprocal": torch.reciprocal,
     "ReduceL2": _reduction(torch.linalg.vector_norm),
+    "ReduceLogSumExp": _reduction(torch.logsumexp),
     "ReduceMax": _reduction(torch.amax),
     "ReduceMean": _reduction(torch.mean),
     "ReduceSum": _reduction(torch.sum),
     "Relu": torch.relu,
     "Reshape": _reshape,
+    "Resize": _resize,
     "ScatterND": _scatter_nd,
     "Shape": lambda x, *, start=0, end=None: torch.tensor(x.shape[start:end], dtype=torch.int64),
     "Sigmoid": torch.sigmoid,

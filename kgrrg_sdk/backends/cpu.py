@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kgrrg_sdk.arrays import Floats, Pixels
-from kgrrg_sdk.backends.interface import Candidates, FusionInput, Rows, ViewFeatures, stack_studies
+from kgrrg_sdk.backends.interface import Candidates, FusionInput, Rows, Survey, ViewFeatures, stack_studies
 from kgrrg_sdk.backends.runtime import Session, cpu_session
-from kgrrg_sdk.bundle import RETRIEVER_GRAPH, Bundle, Signature
+from kgrrg_sdk.bundle import RETRIEVER_GRAPH, SURVEYOR_GRAPH, Bundle, Signature
 from kgrrg_sdk.errors import BundleError
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -56,6 +56,10 @@ class CpuBackend:
     def query(self, pixels: Pixels) -> Floats:
         """See `Backend`."""
         return self._run_on_images(RETRIEVER_GRAPH, pixels)[0]
+
+    def survey(self, pixels: Pixels) -> Survey:
+        """See `Backend`."""
+        return Survey(*self._run_on_images(SURVEYOR_GRAPH, pixels))
 
     def encode(self, pixels: Pixels) -> ViewFeatures:
         """See `Backend`."""

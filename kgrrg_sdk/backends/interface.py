@@ -37,6 +37,15 @@ class ViewFeatures(NamedTuple):
     maps: Floats
 
 
+class Survey(NamedTuple):
+    """The surveyor's outputs, by its graph's names, a row for each image."""
+
+    organs: (
+        Floats  # [images, 3, side, side]: how much of each cell is the patient's left lung, right lung, heart
+    )
+    traits: Floats  # [images, traits]: probabilities
+
+
 class FusionInput(NamedTuple):
     """The fusion graph's inputs, for one study."""
 
@@ -91,6 +100,9 @@ class Backend(Protocol):
 
     def query(self, pixels: Pixels) -> Floats:
         """The retriever's probabilities for the same, if the model has a retriever."""
+
+    def survey(self, pixels: Pixels) -> Survey:
+        """The surveyor's outputs for the same, if the model has a surveyor."""
 
     def encode(self, pixels: Pixels) -> ViewFeatures:
         """The vision graph's outputs for the same."""

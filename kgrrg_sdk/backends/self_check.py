@@ -29,6 +29,8 @@ class SelfCheck(NamedTuple):
     inspection: NDArray[Any]
     log_probs: NDArray[Any]  # [2, tokens, vocabulary]: from the first view, and from both
     query: NDArray[Any]  # the retriever's, for the first view; or empty
+    organs: NDArray[Any] | None = None  # the surveyor's, for the first view
+    traits: NDArray[Any] | None = None
 
 
 def run_self_check(backend: Backend, bundle: Bundle) -> float:
@@ -54,6 +56,13 @@ def _results(backend: Backend, check: SelfCheck) -> Iterator[tuple[str, NDArray[
             yield "the inspector", backend.inspect(pixels)[others:], check.inspection[:views]
             if check.query.size:
                 yield "the retriever", backend.query(pixels)[others], check.query
+            if check.organs is not None and check.traits is not None:
+                organs, traits = backend.survey(pixels)
+                yield (
+                    "the surveyor",
+                    np.append(organs[others], traits[others]),
+                    np.append(check.organs, check.traits),
+                )
             expected_features = (check.visual_tokens, check.logits, check.embedding, check.maps)
             for actual, expected in zip(backend.encode(pixels), expected_features, strict=True):
                 yield "the vision graph", actual[others:], expected[:views]

@@ -24,7 +24,7 @@ from kgrrg_sdk.knowledge.base import KnowledgeBase
 BUNDLE = FolderFormat(
     "bundle",
     "manifest.json",
-    version=2,
+    version=3,
     error=BundleError,
     upgrade=lambda content, version: upgrade_description(content["model"], version),
 )

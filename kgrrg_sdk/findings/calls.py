@@ -22,7 +22,7 @@ def study_probabilities(head: FindingHead, logits: Floats) -> Floats:
 
 
 def heat_maps(head: FindingHead, logits: Floats) -> dict[str, HeatMap]:
-    """From one view's `logits`: [cells, labels]. A map's mean is the log-odds that the view alone gives."""
+    """From one view's `logits`: [cells, labels]. Each cell has its own log-odds, on the scale of the view's."""
     side = math.isqrt(len(logits))
     slopes, intercepts = np.array(
         [(label.one_view.slope, label.one_view.intercept) for label in head.labels]

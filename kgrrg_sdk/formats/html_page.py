@@ -10,7 +10,7 @@ from PIL import Image
 from kgrrg_sdk.formats import notices
 from kgrrg_sdk.formats.header_faults import undecodable_tags, undecodable_warning
 from kgrrg_sdk.formats.originals import Images, identity_in, originals_of
-from kgrrg_sdk.formats.pictures import picture_of, with_heat
+from kgrrg_sdk.formats.pictures import picture_of, with_heat, with_lines
 from kgrrg_sdk.report import Report
 
 _TEMPLATES = Environment(
@@ -34,13 +34,20 @@ def to_html(report: Report, images: Images = None) -> str:
         notices=notices,
         who=identity_in(headers, undecodable),
         warnings=list(map(numbered, warnings)),
-        views=[(view, numbered(view.source), _embedded(picture)) for view, picture in views],
+        views=[
+            (
+                view,
+                numbered(view.source),
+                _embedded(picture if row else with_lines(picture, view, report.measurements)),
+            )
+            for row, (view, picture) in enumerate(views)
+        ],
         findings=findings,
         heat_maps=[
             (finding, view, _embedded(with_heat(picture, view, finding)))
             for view, picture in views
             for finding in findings
-            if finding.present or view is report.views[0]
+            if view is report.views[0] or (finding.present and not finding.regions)
         ],
     )
 

@@ -1,10 +1,10 @@
 """One line of JSON for a study."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from kgrrg_sdk.description import OperatingPoint
-from kgrrg_sdk.report import Evidence, Finding, Outcome, Report, Sentence, Status
+from kgrrg_sdk.report import Evidence, Finding, Measurements, Outcome, Report, Sentence, Status
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class StudyResult:
     licence: str | None
     device: str
     timings_ms: dict[str, float]
+    measurements: Measurements = field(default_factory=lambda: Measurements())
 
 
 def to_json(result: Report | Outcome) -> str:
@@ -62,5 +63,6 @@ def to_json(result: Report | Outcome) -> str:
         licence=report.licence if report else None,
         device=result.device,
         timings_ms=dict(report.timings_ms) if report else {},
+        measurements=report.measurements if report else Measurements(),
     )
     return json.dumps(asdict(line))

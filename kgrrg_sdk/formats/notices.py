@@ -20,10 +20,23 @@ def marked_text(report: Report) -> str:
 def unassessed(report: Report) -> str:
     """What follows `NOT_ASSESSED`."""
     names = ", ".join(printable(report.schema[name].words) for name in report.not_assessed)
-    return (
-        f"{names}{', and ' if names else ''}anything else that is not under Findings. "
-        "Nor are the side, site or severity of any finding assessed."
-    )
+    rest = "Nor are the side, site or severity of any finding assessed."
+    if any(finding.regions for finding in report.findings):
+        rest = "Nor is severity assessed, or a side or zone that is not given."
+    return f"{names}{', and ' if names else ''}anything else that is not under Findings. {rest}"
+
+
+def place(finding: Finding) -> str:
+    """Its side and zone in words, such as "right upper zone". Empty if it has neither."""
+    return " ".join(filter(None, (finding.side, finding.zone and f"{finding.zone} zone")))
+
+
+def measured(report: Report) -> str:
+    """The cardiothoracic ratio as a sentence. Empty if it was not measured."""
+    if (ratio := report.measurements.get("cardiothoracic_ratio")) is None:
+        return ""
+    caveat = ", on an AP view, where the heart is magnified" if report.measurements.get("magnified") else ""
+    return f"Cardiothoracic ratio {ratio:.2f}{caveat}."
 
 
 def shown_findings(report: Report) -> list[Finding]:

@@ -1,15 +1,16 @@
-"""A view as the model saw it, for people, and heat maps over it."""
+"""A view as the model saw it, for people, and heat maps, regions and measurements over it."""
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from kgrrg_sdk.formats.originals import Original
 from kgrrg_sdk.imaging.preprocess import robust_range
-from kgrrg_sdk.report import Finding, View
+from kgrrg_sdk.report import Finding, Measurements, View
 
 _LONGER_SIDE, _MAP_SIDE = 720, 360
 _FULL_HEAT = 6.0  # log-odds above the threshold. A weaker map stays faint, and is not stretched to look sure.
 _COOL, _HOT, _OPACITY = np.array([235, 50, 20]), np.array([255, 225, 60]), 0.7
+_INK = 80, 220, 255
 
 
 def picture_of(original: Original) -> Image.Image:
@@ -28,7 +29,7 @@ def picture_of(original: Original) -> Image.Image:
 
 
 def with_heat(picture: Image.Image, view: View, finding: Finding) -> Image.Image:
-    """Colour the places whose own score for `finding` is above its threshold."""
+    """Colour the places whose own score for `finding` is above its threshold, and outline its regions."""
     assert finding.threshold is not None
     picture = picture.copy()
     picture.thumbnail((_MAP_SIDE, _MAP_SIDE))
@@ -36,4 +37,21 @@ def with_heat(picture: Image.Image, view: View, finding: Finding) -> Image.Image
     smooth = Image.fromarray(above.astype(np.float32)).resize(picture.size, Image.Resampling.BICUBIC)
     heat = np.clip(np.asarray(smooth) / max(_FULL_HEAT, above.max()), 0, 1)[..., None]
     colour, cover = _COOL + (_HOT - _COOL) * heat**2, _OPACITY * heat
-    return Image.fromarray((np.asarray(picture)[..., None] * (1 - cover) + colour * cover).astype(np.uint8))
+    picture = Image.fromarray(
+        (np.asarray(picture)[..., None] * (1 - cover) + colour * cover).astype(np.uint8)
+    )
+    for region in finding.regions:
+        box = np.multiply(view.geometry.box_to_input(region.box), picture.size * 2)
+        ImageDraw.Draw(picture).rectangle(box.tolist(), outline=_INK, width=2)
+    return picture
+
+
+def with_lines(picture: Image.Image, view: View, measurements: Measurements) -> Image.Image:
+    """Draw the two widths that the cardiothoracic ratio came from, if it was measured."""
+    if not measurements:
+        return picture
+    picture = picture.convert("RGB")
+    for line in (measurements["heart_line"], measurements["thorax_line"]):
+        ends = np.multiply([view.geometry.point_to_input(end) for end in line], picture.size)
+        ImageDraw.Draw(picture).line(ends.ravel().tolist(), _INK, width=2)
+    return picture

@@ -23,6 +23,7 @@ def to_text(result: Report | Outcome) -> str:
         f"Findings ({result.operating_point} thresholds)": [
             _finding_line(f, result.schema[f.name].words) for f in notices.shown_findings(result)
         ],
+        "Measurements": _wrapped(notices.measured(result)),
         f"{MARK} {notices.NOT_ASSESSED}": _wrapped(notices.unassessed(result)),
         "Evidence (from indexed reports, not from this image)": [
             *_wrapped("Similar: " + ", ".join(f"{n.id} ({n.score:.2f})" for n in neighbours)),
@@ -38,7 +39,8 @@ def _finding_line(finding: Finding, words: str) -> str:
     verdict = "present" if finding.present else "not found"
     note = "" if finding.assessed else f" {MARK}"
     figures = f"probability {finding.probability:.2f}, threshold {finding.threshold:.2f}"
-    return f"{printable(words):<26} {verdict:<11}{figures}{note}"
+    place = f", {notices.place(finding)}" if notices.place(finding) else ""
+    return f"{printable(words):<26} {verdict:<11}{figures}{place}{note}"
 
 
 def _wrapped(text: str) -> list[str]:

@@ -16,6 +16,10 @@ CHEST, PARTIAL, OTHER = range(3)
 Projection = Literal["frontal", "lateral"]
 PROJECTIONS: tuple[Projection, ...] = ("frontal", "lateral")
 
+CUT_OFF = "the chest may not be whole in the frame; the draft cannot speak for what is cut off"
+MIRRORED = "the image looks mirrored, or shows dextrocardia; check left and right"
+BURNT_OUT = "much of the lungs is burnt out to black; the draft cannot speak for what is lost there"
+
 _NOT_A_CHEST = "the image does not look like a chest radiograph"
 _DOUBTFUL = "the image does not look like an upright, positive chest radiograph"
 _SURE = 0.9
@@ -96,13 +100,11 @@ def judge(inspection: Inspection, distances: Floats, max_distance: float, header
     warnings = inspection.corrections
     whole = projection != "frontal" or bool(seen[CHEST] >= _LEAST_WHOLE)
     if not objection and not whole:
-        warnings.append("the chest may not be whole in the frame; the draft cannot speak for what is cut off")
+        warnings.append(CUT_OFF)
     if not objection and projection == "frontal" and seen[MIRROR][1] >= _SURE_OF_MIRROR:
-        warnings.append("the image looks mirrored, or shows dextrocardia; check left and right")
+        warnings.append(MIRRORED)
     if not objection and projection == "frontal" and _is_burnt_out(inspection.pixels):
-        warnings.append(
-            "much of the lungs is burnt out to black; the draft cannot speak for what is lost there"
-        )
+        warnings.append(BURNT_OUT)
     warnings += _tag_warnings(header, projection)
     return Verdict(projection, distance, tuple(warnings), tag_objection(header) or objection, whole)
 

@@ -35,7 +35,7 @@ class Image:
     pixels: Pixels
     geometry: Geometry
     fingerprint: int
-    is_small: bool  # than the model's input
+    is_small: bool
     warnings: tuple[str, ...]
     displayed: Pixels  # before it was prepared, for a second look
 
@@ -86,8 +86,11 @@ def detached_study(study: Study) -> Study:
     return own(cast(Source, study))
 
 
-def read_study(study: Study, size: int) -> StudyImages:
-    """Decode each image and prepare it at `size`. Raises `InputError` if they make no usable study."""
+def read_study(study: Study, size: int, least_side: int | None = None) -> StudyImages:
+    """Decode each image and prepare it at `size`. Raises `InputError` if they make no usable study.
+
+    An image under `least_side`, or else under `size`, is warned of.
+    """
     study = _only_study_in(study) if is_collection(study) else study
     if not 0 < len(sources := _listed(study)) <= MAX_STUDY_IMAGES:
         first = "".join(f"{name}: " for name in source_names(list(islice(sources, 1))))
@@ -98,7 +101,7 @@ def read_study(study: Study, size: int) -> StudyImages:
     for source, name in zip(sources, names, strict=True):
         try:
             source = detached(source) if isinstance(source, Readable) else source  # A stream reads only once.
-            images.append(_read_image(source, name, size))
+            images.append(_read_image(source, name, size, least_side or size))
         except InputError as error:
             faults.append(type(error)(f"{name}: {error}"))
             if not _is_an_image(source):
@@ -135,12 +138,12 @@ def _only_study_in(collection: str | os.PathLike[str]) -> StudyFiles:
     return studies[0]
 
 
-def _read_image(source: Source, name: str, size: int) -> Image:
+def _read_image(source: Source, name: str, size: int, least_side: int) -> Image:
     radiograph = read_radiograph(source)
     pixels, geometry = prepare(radiograph.pixels, size)
     warnings = radiograph.warnings
-    if is_small := min(radiograph.shape) < size:
-        warnings += (f"the image has under {size} pixels a side, so findings may be lost",)
+    if is_small := min(radiograph.shape) < least_side:
+        warnings += (f"the image has under {least_side} pixels a side, so findings may be lost",)
     return Image(
         name,
         radiograph.header,

@@ -9,6 +9,7 @@ from kgrrg_sdk.description import ModelDescription
 from kgrrg_sdk.errors import StudyError, UnsuitableImageError
 from kgrrg_sdk.findings.calls import heat_maps
 from kgrrg_sdk.imaging.gate import PROJECTIONS, Inspection, Verdict, gate_distances, judge
+from kgrrg_sdk.imaging.header import Header
 from kgrrg_sdk.report import View
 from kgrrg_sdk.studies.images import Image, StudyImages, refusal
 
@@ -22,6 +23,8 @@ class Selection:
     features: ViewFeatures
     warnings: tuple[str, ...]
     gate_overridden: bool
+    header: Header  # of the first view
+    verdict: Verdict  # likewise
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,8 @@ def choose_views(
         ViewFeatures(*(output[[c.row for c in chosen]] for output in features)),
         tuple(warnings),
         bool(overridden),
+        chosen[0].image.header,
+        chosen[0].verdict,
     )
 
 

@@ -13,7 +13,9 @@ def worn(image: Tensor) -> Tensor:
     soften, sharpen, noise, label = (torch.rand(4) < _SHARE).tolist()
     amount, side = torch.rand(()).item(), image.shape[-1]
     if soften:
-        smaller = F.interpolate(image[None], round(side * (0.5 + 0.35 * amount)), mode="bilinear", antialias=True)
+        smaller = F.interpolate(
+            image[None], round(side * (0.5 + 0.35 * amount)), mode="bilinear", antialias=True
+        )
         image = F.interpolate(smaller, side, mode="bilinear")[0]
     elif sharpen:
         image = image + 2 * amount * (image - gaussian_blur(image, [7, 7], [0.6 + torch.rand(()).item()]))

@@ -24,11 +24,28 @@ class Annotation:
     mask: Path | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Organs:
+    """What a reader drew or measured on one frontal image.
+
+    In the `mask`, 1 is the patient's left lung, 2 the right lung and 3 the heart.
+    """
+
+    image: Path
+    mask: Path | None
+    cardiothoracic_ratio: float | None
+
+
 class Group(NamedTuple):
     """Studies that scores are given apart for, such as ("view", "AP")."""
 
     trait: str
     value: str
+
+
+CHILD = Group("age", _AGES[18])
+#: Pictures that the gate must refuse.
+NOT_A_CHEST = Group("kind", "not a chest")
 
 
 def box_of(left: float, top: float, width: float, height: float, side: float) -> Box:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kgrrg.trainer.data.annotations import Annotation, Group
+from kgrrg.trainer.data.annotations import Annotation, Group, Organs
 from kgrrg.trainer.data.placeholders import without_placeholders
 from kgrrg.trainer.data.splits import check_split, with_made_split
 from kgrrg.trainer.data.study import DataSet, Study
@@ -41,6 +41,7 @@ class Entry:
     codes: frozenset[str] = frozenset()
     annotations: tuple[Annotation, ...] = ()
     groups: frozenset[Group] = frozenset()
+    organs: Organs | None = None
 
 
 class Unusable:
@@ -94,7 +95,9 @@ def assemble(
 
 
 def _fault_of(group: Sequence[Entry]) -> str | None:
-    if not any(any(entry.report) for entry in group) and set(_marks(group).values()) <= {Mark.UNKNOWN}:
+    if not any(any(entry.report) or entry.organs for entry in group) and set(_marks(group).values()) <= {
+        Mark.UNKNOWN
+    }:
         return "the study has no known label, and no report with findings or an impression"
     for name in ("report", "patient"):
         if len({value for entry in group if any(value := getattr(entry, name))}) > 1:
@@ -141,4 +144,5 @@ def _study_of(group: Sequence[Entry], labelling: Labelling, source: Path) -> Stu
             dict.fromkeys(place for entry in group if entry.image for place in entry.annotations)
         ),
         groups=_groups(group),
+        organs=next((entry.organs for entry in group if entry.organs and entry.image in frontals), None),
     )

@@ -4,6 +4,9 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from kgrrg.trainer.data.annotations import CHILD, NOT_A_CHEST
+from kgrrg.trainer.data.credits import credited, read_credits
+from kgrrg.trainer.data.folders import load_folder
 from kgrrg.trainer.data.iu import REPORTS_TABLE, load_iu
 from kgrrg.trainer.data.mimic import find_table, load_mimic
 from kgrrg.trainer.data.nih import ENTRIES_TABLE, load_nih
@@ -42,11 +45,21 @@ def load_data(path: Path, with_splits: bool = True) -> DataSet:
     )
 
 
-def load_all(paths: Path | Sequence[Path]) -> DataSet:
-    """One or more data sets as one. See `DataSet.joined`."""
-    return DataSet.joined(
-        [load_data(path) for path in ([paths] if isinstance(paths, Path) else dict.fromkeys(paths))]
-    )
+def load_all(
+    paths: Path | Sequence[Path],
+    children: Sequence[Path] = (),
+    non_chests: Sequence[Path] = (),
+    sources: Path | None = None,
+) -> DataSet:
+    """One or more data sets as one, with folders of `children`'s chests and of `non_chests`.
+
+    `sources` is a file of their credits and terms. See `DataSet.joined`.
+    """
+    credits = read_credits(sources) if sources else {}
+    loaded = {path: load_data(path) for path in dict.fromkeys([paths] if isinstance(paths, Path) else paths)}
+    for folders, group in ((children, CHILD), (non_chests, NOT_A_CHEST)):
+        loaded |= {folder: load_folder(folder, group) for folder in folders}
+    return DataSet.joined([credited(data, path, credits) for path, data in loaded.items()])
 
 
 def listed_studies(table: Path) -> set[str]:

@@ -24,7 +24,9 @@ def join(datasets: Sequence[DataSet]) -> DataSet:
     leaked = _leaked_patients(datasets, files)
     uses = Counter(study.id for data in datasets for study in data.studies)
     studies = [
-        replace(study, id=_own_id(study.id, number, uses), patient=f"{number}:{study.patient}", collection=number)
+        replace(
+            study, id=_own_id(study.id, number, uses), patient=f"{number}:{study.patient}", collection=number
+        )
         for number, data in enumerate(datasets, start=1)
         for study in data.in_terms_of(schema).studies
         if (number, study.patient) not in leaked
@@ -42,6 +44,7 @@ def join(datasets: Sequence[DataSet]) -> DataSet:
         tuple(replace(study, patient=first_of[study.patient]) for study in studies),
         schema,
         any(data.automatic_split for data in datasets),
+        tuple(dict.fromkeys(source for data in datasets for source in data.sources)),
     ).under(AND.join(data.licence for data in datasets))
 
 

@@ -23,6 +23,7 @@ NIH = (
 ENTRIES_TABLE = "Data_Entry_2017*.csv"
 
 _BOXES_TABLE, _PANEL_TABLES = "BBox_List_2017.csv", "google2019_*labels.csv"
+_PANEL_CREDIT = ", with radiologists' labels by Majkowska et al. 2020"
 _BOX_COLUMNS, _BOX_SIDE = ("bbox_[x", "y", "w", "h]"), 1024
 _FINDINGS = {
     **{name: name for name in ("atelectasis", "cardiomegaly", "consolidation", "edema", "effusion")},
@@ -79,7 +80,8 @@ def load_nih(folder: Path) -> DataSet:
     if not entries:
         raise DataError(f"{folder}: none of the films of {table.name} is in a folder named images")
     schema = worded(STANDARD.extended(map(plain_definition, _FINDINGS.values())))
-    return assemble(NIH, entries, unusable, schema)
+    name, credit, terms = NIH
+    return assemble((name, credit + _PANEL_CREDIT * bool(panel), terms), entries, unusable, schema)
 
 
 def _by_image(table: Path, *columns: str) -> dict[str, Row]:

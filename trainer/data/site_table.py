@@ -11,6 +11,7 @@ from pathlib import Path
 from kgrrg.trainer.data.annotation_columns import ANNOTATION_COLUMN, annotation_columns, annotations_of
 from kgrrg.trainer.data.annotations import CHEST_TUBE, Group, groups_of
 from kgrrg.trainer.data.entries import Entry, Unusable, assemble
+from kgrrg.trainer.data.organ_columns import ORGAN_COLUMNS, organs_of
 from kgrrg.trainer.data.screening import screen
 from kgrrg.trainer.data.site_findings import site_schema
 from kgrrg.trainer.data.study import UNSTATED_LICENCE, DataSet
@@ -39,7 +40,18 @@ _SALT_BYTES = 1 << 16
 
 def load_site_table(path: Path, with_splits: bool = True) -> DataSet:
     """The table's studies. Image paths are relative to it. Without `with_splits`, every study is `extra`."""
-    optional = ["study", "report", "patient", "view", "split", "sex", "age", _TUBE, *LABEL_COLUMNS]
+    optional = [
+        "study",
+        "report",
+        "patient",
+        "view",
+        "split",
+        "sex",
+        "age",
+        _TUBE,
+        *ORGAN_COLUMNS,
+        *LABEL_COLUMNS,
+    ]
     if not (rows := read_table(path, ["image"], optional, _FINDING_COLUMN, tell_unused=True)):
         raise DataError(f"{path}: no study can be used")
     try:
@@ -47,7 +59,7 @@ def load_site_table(path: Path, with_splits: bool = True) -> DataSet:
         columns = label_columns(column for column in rows[0] if column not in places)
     except ValueError as error:
         raise DataError(f"{path}: {error}") from error
-    if not (columns or places or "report" in rows[0]):
+    if not (columns or places or rows[0].keys() & {"report", *ORGAN_COLUMNS}):
         raise DataError(
             f"{path}: the table needs a report column, or label columns such as effusion or finding:NAME"
         )
@@ -122,7 +134,16 @@ def _entry_of(
         groups = groups_of(row.term("view"), row.term("sex"), row.term("age"))
         if tube := _TUBES.get(marks_of(row, {_TUBE: _TUBE}).get(_TUBE, Mark.EMPTY)):
             groups |= {tube}
+        organs = organs_of(row, image, folder)
     except ValueError as error:
         unusable.add(entry.place, str(error))
         return entry
-    return replace(entry, image=image, view=view, marks=marks, annotations=tuple(annotations), groups=groups)
+    return replace(
+        entry,
+        image=image,
+        view=view,
+        marks=marks,
+        annotations=tuple(annotations),
+        groups=groups,
+        organs=organs,
+    )

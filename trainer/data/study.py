@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from kgrrg.trainer.data.annotations import Annotation, Group
+from kgrrg.trainer.data.annotations import Annotation, Group, Organs
 from kgrrg.trainer.errors import DataError
+from kgrrg_sdk.description import DataSource
 from kgrrg_sdk.findings.schema import NO_FINDING, STANDARD, Schema
 
 UNSTATED_LICENCE = "not stated by the model's owner"
 AND = "; and "
+
+_MOST_INDEXED_BY_LABELS = 2000  # more would only repeat the same few statements
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +35,7 @@ class Study:
     groups: frozenset[Group] = frozenset()
     skipped: frozenset[str] = frozenset()  # labels not to learn from. `no_finding` still follows from them.
     collection: int = 0  # which of several joined data sets it is from
+    organs: Organs | None = None
 
     @property
     def views(self) -> tuple[Path, ...]:
@@ -47,6 +51,10 @@ class Study:
     def has_report(self) -> bool:
         """Whether it has a findings section or an impression."""
         return bool(self.findings_text or self.impression)
+
+    def is_labelled(self, schema: Schema) -> bool:
+        """Whether it says anything of the findings. Without, it is only for the gate and the surveyor."""
+        return self.has_report or not self.unknown >= set(schema.names) - {NO_FINDING}
 
     def label_row(self, schema: Schema) -> list[float]:
         """For each label of `schema`: 1 if it is present, 0 if it is absent, and NaN if unknown or skipped."""
@@ -67,6 +75,12 @@ class DataSet:
     studies: tuple[Study, ...]
     schema: Schema = STANDARD
     automatic_split: bool = False  # the source gave none, so one was made by patient
+    parts: tuple[DataSource, ...] = ()  # the sets that it was joined from
+
+    @property
+    def sources(self) -> tuple[DataSource, ...]:
+        """Each collection in it, with its own credit and terms."""
+        return self.parts or (DataSource(self.name, self.description, self.licence),)
 
     @staticmethod
     def joined(datasets: Sequence["DataSet"]) -> "DataSet":
@@ -98,6 +112,10 @@ class DataSet:
             studies.append(replace(study, labels=labels, unknown=unknown))
         return replace(self, studies=tuple(studies), schema=schema)
 
+    def labelled(self) -> "DataSet":
+        """The same, without the studies that say nothing of the findings."""
+        return replace(self, studies=tuple(study for study in self.studies if study.is_labelled(self.schema)))
+
     def split(self, *names: str) -> list[Study]:
         """The studies of the named splits, in order."""
         return [study for study in self.studies if study.split in names]
@@ -116,3 +134,16 @@ class DataSet:
     def training(self) -> list[Study]:
         """Every study that a model may learn from."""
         return self.split("train", "extra")
+
+    @property
+    def lacks_reports(self) -> bool:
+        """Whether plain statements of the labels must stand in for them."""
+        return sum(study.has_report for study in self.with_frontals("train", "extra")) < 2
+
+    @property
+    def indexed(self) -> list[Study]:
+        """The training studies that knowledge and texts come from."""
+        studies = self.with_frontals("train", "extra")
+        if self.lacks_reports:
+            return studies[:: 1 + len(studies) // (_MOST_INDEXED_BY_LABELS + 1)]
+        return [study for study in studies if study.has_report]

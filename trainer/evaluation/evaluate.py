@@ -12,13 +12,15 @@ from tqdm import tqdm
 from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.evaluation.controls import choose_fixed_report, from_shuffled_images, nearest_reports
+from kgrrg.trainer.evaluation.films import FalseAlarms, RatioScores, score_false_alarms, score_ratios
 from kgrrg.trainer.evaluation.findings import FindingScores, score_finding
 from kgrrg.trainer.evaluation.language import Protocol
-from kgrrg.trainer.evaluation.marks import MarkScores, score_marks
+from kgrrg.trainer.evaluation.marks import MarkScores, score_all_marks, score_marks
 from kgrrg.trainer.evaluation.statistics import Estimate, auroc, over_known_columns
 from kgrrg.trainer.evaluation.subgroups import SubgroupScore, score_subgroups
 from kgrrg.trainer.evaluation.texts import KNOWN_F1, TextScores, Truth, score_texts, stated_table
 from kgrrg_sdk import Report, Reporter, __version__
+from kgrrg_sdk.imaging.reading import read_radiograph
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +57,10 @@ class Evaluation:
     subgroups: list[SubgroupScore]
     marks: dict[str, MarkScores]
     left_out: int  # studies of the split with neither a frontal view nor a report
+    all_marks: MarkScores | None = None
+    false_alarms: FalseAlarms | None = None
+    ratios: RatioScores | None = None
+    too_small: int = 0  # studies left out for the size of their frontal image
 
 
 def evaluate(
@@ -64,8 +70,12 @@ def evaluate(
     beam: int | None = None,
     frontal_only: bool = False,
     meteor: bool = False,
+    least_side: int = 0,
 ) -> Evaluation:
-    """Draft each study of `split` from its image files, and score the model's findings where they are known."""
+    """Draft each study of `split` from its image files, and score the model's findings where they are known.
+
+    A study whose first image has under `least_side` pixels a side is left out.
+    """
     labels, schema = reporter.description.findings.labels, reporter.description.findings.schema
     unscored = tuple(name for name in data.schema.names if name not in schema.names)
     data = data.in_terms_of(schema)
@@ -76,6 +86,10 @@ def evaluate(
     if not (studies := [study for study in chosen if study.frontals or study.has_report]):
         raise DataError(f"none of the {len(chosen)} studies to score has a frontal view")
     left_out = len(chosen) - len(studies)
+    if least_side and not (
+        studies := [s for s in studies if min(read_radiograph(s.images[0]).shape) >= least_side]
+    ):
+        raise DataError(f"every study to score has under {least_side} pixels a side")
     logger.info("scoring %s", scope(split, len(studies), len(data.studies), data.automatic_split, left_out))
     reports = _drafts(
         reporter, [study.views[:1] if frontal_only else study.images for study in studies], beam
@@ -121,6 +135,10 @@ def evaluate(
         subgroups=score_subgroups(studies, truth, probabilities, schema),
         marks=score_marks(studies, reports),
         left_out=left_out,
+        all_marks=score_all_marks(studies, reports),
+        false_alarms=score_false_alarms(studies, reports, schema),
+        ratios=score_ratios(studies, reports),
+        too_small=len(chosen) - left_out - len(studies),
     )
 
 

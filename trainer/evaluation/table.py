@@ -1,6 +1,6 @@
 """An evaluation as tables, and those as text for the terminal."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from tabulate import tabulate
 
@@ -109,11 +109,27 @@ def subgroup_table(result: Evaluation) -> Table:
 
 def mark_table(result: Evaluation) -> Table:
     """Readers' boxes and outlines. Empty if the data set has none."""
+    together = (
+        {"all but cardiomegaly": result.all_marks} if result.all_marks and len(result.marks) > 1 else {}
+    )
     rows = [
-        [_listed([name]), str(scores.marks), _figure(scores.found), _figure(scores.denied)]
-        for name, scores in result.marks.items()
+        [
+            _listed([name]),
+            str(s.marks),
+            *map(_figure, (s.found, s.denied, s.pointed_at, s.given_a_side, s.side_is_right)),
+        ]
+        for name, s in (result.marks | together).items()
     ]
-    return [["", "marks", "found", "denied by the text"], *rows] if rows else []
+    headings = [
+        "",
+        "marks",
+        "found",
+        "denied by the text",
+        "found: pointed at",
+        "found: one side",
+        "side is right",
+    ]
+    return [headings, *rows] if rows else []
 
 
 def summary(result: Evaluation) -> list[str]:
@@ -126,8 +142,21 @@ def summary(result: Evaluation) -> list[str]:
         f"F1 of the main findings, as listed: {_figure(result.finding_f1)}",
         f"Texts that agree with their findings list: {result.agreement:.1%}",
         f"Studies that the gate would refuse, scored all the same: {result.gate_overridden}",
+        *_film_lines(result),
+        *([f"Left out for a small image: {result.too_small}"] if result.too_small else []),
         *([f"Not scored, since the model lacks them: {unscored}"] if unscored else []),
     ]
+
+
+def _film_lines(result: Evaluation) -> Iterator[str]:
+    if alarms := result.false_alarms:
+        each = "".join(f"; {_listed([name])} {share.value:.3f}" for name, share in alarms.by_finding.items())
+        yield f"Of {alarms.studies} studies without a finding, given one: {_figure(alarms.any_finding)}{each}"
+    if ratios := result.ratios:
+        yield (
+            f"Of {ratios.studies} cardiothoracic ratios, measured: {_figure(ratios.measured)}; "
+            f"mean error: {_figure(ratios.mean_error)}"
+        )
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -9,7 +9,15 @@ from torch.nn.utils.rnn import pad_sequence
 
 from kgrrg.trainer.model.network import ReportModel
 from kgrrg_sdk.arrays import Floats, Pixels
-from kgrrg_sdk.backends.interface import TOP_K, Candidates, FusionInput, Rows, ViewFeatures, stack_studies
+from kgrrg_sdk.backends.interface import (
+    TOP_K,
+    Candidates,
+    FusionInput,
+    Rows,
+    Survey,
+    ViewFeatures,
+    stack_studies,
+)
 
 
 class EagerBackend:
@@ -35,6 +43,12 @@ class EagerBackend:
         """See `Backend`."""
         assert self._model.retriever
         return self._model.retriever(torch.tensor(pixels)).numpy()
+
+    @torch.inference_mode()
+    def survey(self, pixels: Pixels) -> Survey:
+        """See `Backend`."""
+        assert self._model.surveyor
+        return Survey(*(output.numpy() for output in self._model.surveyor(torch.tensor(pixels))))
 
     @torch.inference_mode()
     def encode(self, pixels: Pixels) -> ViewFeatures:

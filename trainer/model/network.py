@@ -11,6 +11,7 @@ from kgrrg.trainer.model.fusion import Fusion
 from kgrrg.trainer.model.inspector import Inspector
 from kgrrg.trainer.model.knowledge import GeneralKnowledge, SpecificKnowledge
 from kgrrg.trainer.model.retriever import Retriever
+from kgrrg.trainer.model.surveyor import Surveyor
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg_sdk.findings.schema import STANDARD
 from kgrrg_sdk.imaging.gate import PROJECTIONS
@@ -47,6 +48,7 @@ class ReportModel(nn.Module):
         )
         self.decoder = Decoder(config.decoder, sizes.vocabulary)
         self.inspector = Inspector(config.vision.image_size)
+        self.surveyor = Surveyor(config.vision) if config.survey_training.epochs else None
         self.retriever = Retriever(sizes.retriever_outputs) if sizes.retriever_outputs else None
         self.register_buffer(
             "prototypes", torch.zeros(len(PROJECTIONS), sizes.prototypes, self.vision.embedding_width)

@@ -14,7 +14,13 @@ from torch.nn import functional as F
 
 from kgrrg.trainer.config import VisionConfig
 from kgrrg.trainer.errors import PretrainedModelError, first_line
-from kgrrg.trainer.model.backbone import channels_of, create_backbone, feature_maps, parameter_stages, strides_of
+from kgrrg.trainer.model.backbone import (
+    channels_of,
+    create_backbone,
+    feature_maps,
+    parameter_stages,
+    strides_of,
+)
 
 #: By name, the lowest and highest values of a module's output or of a graph's tensor.
 Ranges = dict[str, tuple[float, float]]
@@ -31,7 +37,7 @@ class ViewFeatures(NamedTuple):
     tokens: Tensor  # [batch, views, tokens, channels]
     logits: Tensor  # [batch, views, labels]
     embedding: Tensor  # [batch, views, width]: what lies where, which says what kind of picture this is
-    maps: Tensor  # [batch, views, cells, labels]: each place's own logits, whose mean is the view's
+    maps: Tensor  # [batch, views, cells, labels]: each place's own logits
 
 
 class Reading(NamedTuple):
@@ -58,9 +64,9 @@ class VisionEncoder(nn.Module):
         self, config: VisionConfig, labels: int, pretrained: bool = False, weights: str | None = None
     ) -> None:
         super().__init__()
-        self.backbone = create_backbone(config, pretrained, weights)
         self.shrink, self.token_pool = config.overview_shrink, config.token_pool
         self.image_size = config.image_size // self.shrink
+        self.backbone = create_backbone(replace(config, image_size=self.image_size), pretrained, weights)
         strides = strides_of(self.backbone)
         self.stages, self.gate_stages = len(strides), 1 + _gate_map(strides)
         self.stem_stages = max(1, sum(stride <= _STEM_STRIDE for stride in strides))
@@ -78,7 +84,7 @@ class VisionEncoder(nn.Module):
         )
         self.close_up = None
         if self.shrink > 1:
-            self.close_up = VisionEncoder(replace(config, overview_shrink=1), labels)
+            self.close_up = VisionEncoder(replace(config, overview_shrink=1), labels, pretrained, weights)
             self.register_buffer("close_up_share", torch.full([labels], 0.5))
 
     def forward(self, pixels: Tensor) -> ViewFeatures:
@@ -91,8 +97,6 @@ class VisionEncoder(nn.Module):
             logits = logits + self.close_up_share * (close.logits - logits)
             cells = _resized(cells, close.cells)
             cells = cells + self.close_up_share[:, None, None] * (close.cells - cells)
-        if self.detail:
-            cells = cells + (logits - cells.mean((2, 3)))[..., None, None]
         layout = F.avg_pool2d(early, early.shape[-1] // _GATE_CELLS)[..., :_GATE_CELLS, :_GATE_CELLS]
         tokens = F.avg_pool2d(top, self.token_pool).flatten(2).transpose(1, 2)
         return ViewFeatures(
@@ -141,8 +145,8 @@ class VisionEncoder(nn.Module):
         return (
             {f"backbone.{name}": stage for name, stage in stages.items()}
             | {name: self.stages - 1 for name, _ in self.norm.named_parameters("norm")}
-            | {name: self.stages for name, _ in self.head.named_parameters("head")}
-            | {name: self.stages for name, _ in self.named_parameters() if name.startswith("detail.")}
+            | {name: self.stages - 1 for name, _ in self.named_parameters() if name.startswith("detail.")}
+            | dict.fromkeys(self.label_parameters, self.stages)
             | {f"close_up.{name}": n for name, n in (self.close_up.stage_of if self.close_up else {}).items()}
         )
 
@@ -164,18 +168,28 @@ class VisionEncoder(nn.Module):
     @torch.no_grad()
     def add_labels(self, count: int) -> None:
         """Give the head `count` more outputs, which say nothing yet."""
-        for layer in self.label_layers:
-            for name, rows in list(layer.named_parameters()):
-                setattr(layer, name, nn.Parameter(torch.cat([rows, rows.new_zeros(count, *rows.shape[1:])])))
+        for rows in map(self.get_parameter, self.label_parameters):
+            rows.data = torch.cat([rows, rows.new_zeros(count, *rows.shape[1:])])
         self.head.out_features += count
         if self.close_up:
-            self.close_up.add_labels(count)
+            self.close_up.head.out_features += count
             self.close_up_share = F.pad(self.close_up_share, (0, count), value=0.5)
 
     @property
-    def label_layers(self) -> list[nn.Module]:
-        """This network's layers whose weights have a row for each label."""
-        return [self.head, self.detail[-1]] if self.detail else [self.head]
+    def label_parameters(self) -> list[str]:
+        """The names of those that have a row for each label."""
+        own = [
+            "head.weight",
+            "head.bias",
+            *([f"detail.{len(self.detail) - 1}.weight"] if self.detail else []),
+        ]
+        return own + [f"close_up.{name}" for name in own if self.close_up]
+
+    def start_from(self, other: "VisionEncoder") -> None:
+        """Take the weights of `other`, apart from any that depend on the size of the image."""
+        own = self.state_dict()
+        given = {name: tensor for name, tensor in other.state_dict().items() if name in own}
+        self.load_state_dict(own | {name: t for name, t in given.items() if t.shape == own[name].shape})
 
     @contextmanager
     def _blank(self, size: int) -> Iterator[Tensor]:

@@ -50,17 +50,17 @@ class DecoderInputs:
     graph: KnowledgeGraph
     embedded: Tensors  # the general `entities` and `relations`, and the specific `vectors`
     slots: tuple[Slot, ...]  # what a decoder's saved progress depends on
+    unlabelled: Sequence[Study] = ()  # beside `data`, for the gate and the surveyor
 
     @property
     def from_labels(self) -> bool:
         """Whether the data have no reports, so that plain statements of the labels stand in for them."""
-        return _lacks_reports(self.data)
+        return self.data.lacks_reports
 
     @property
     def indexed(self) -> list[Study]:
         """The training studies that knowledge and texts come from."""
-        studies = self.data.with_frontals("train", "extra")
-        return studies if self.from_labels else [study for study in studies if study.has_report]
+        return self.data.indexed
 
     def query(self, classifier: Classifier | None) -> Query:
         """The retriever's probabilities if there is one, or else the findings of `classifier`."""
@@ -84,11 +84,13 @@ def prepare_decoder_inputs(
     graph_table: Path | None = None,
 ) -> DecoderInputs:
     """Run the stages, or load them from `workspace`. The test split is never read."""
+    unlabelled = [s for s in data.with_frontals("train", "extra", "val") if not s.is_labelled(data.schema)]
+    data = data.labelled()
     training, validation = data.with_frontals("train", "extra"), data.with_frontals("val")
     _check_enough(data, config)
     pretrained = load_pretrained(data, config, start, graph_table)
     reported = [study for study in data.training if study.has_report]
-    mined = Mined.of(_with_statements(data) if _lacks_reports(data) else reported, pretrained.extractor)
+    mined = Mined.of(_with_statements(data) if data.lacks_reports else reported, pretrained.extractor)
     # The first model's triplets stay, since its general graph was embedded from them.
     inherited = start.checkpoint.knowledge.graph.counts() if start else Counter()
     graph = mined.graph(pretrained.edited or pretrained.radgraph.specific or mined.counts | inherited)
@@ -96,7 +98,7 @@ def prepare_decoder_inputs(
         "training on %d studies and validating on %d, on %s; progress is kept in %s, and curves in %s",
         *(len(data.training), len(validation), accelerator().device, workspace.folder, workspace.curves),
     )
-    images = load_images(data.training + data.split("val"), config.vision.image_size, workspace)
+    images = load_images(data.training + data.split("val") + unlabelled, config.vision.image_size, workspace)
     embedded, knowledge_slot = _embed(mined, graph, pretrained, start, config, workspace)
     slots, query = [images.slot, knowledge_slot], None
     if pretrained.retriever:
@@ -132,16 +134,13 @@ def prepare_decoder_inputs(
         graph,
         embedded,
         tuple(slots),
+        unlabelled,
     )
-
-
-def _lacks_reports(data: DataSet) -> bool:
-    return sum(study.has_report for study in data.with_frontals("train", "extra")) < 2
 
 
 def _check_enough(data: DataSet, config: Config) -> None:
     training, validation, wanted = data.with_frontals("train", "extra"), data.with_frontals("val"), ""
-    if not _lacks_reports(data):
+    if not data.lacks_reports:
         training = [
             s for s in training if target_sentences(s, config.decoder_training.clean_text, data.schema)
         ]
@@ -152,7 +151,7 @@ def _check_enough(data: DataSet, config: Config) -> None:
             f"a frontal view; there are {len(training)} and {len(validation)}, of "
             f"{len({study.patient for study in data.studies})} patients in all"
         )
-    if _lacks_reports(data) and not set(data.schema.names) - {NO_FINDING, *untaught(data)}:
+    if data.lacks_reports and not set(data.schema.names) - {NO_FINDING, *untaught(data)}:
         raise DataError(
             "without reports, some finding must be present in one `train` study and absent in another"
         )
@@ -165,7 +164,7 @@ def _with_statements(data: DataSet) -> list[Study]:
         replace(
             study, findings_text=to_prose(finding_statements(study.labels, (), data.schema)), impression=""
         )
-        for study in (*data.training, everything)
+        for study in (*data.indexed, everything)
     ]
 
 

@@ -34,10 +34,12 @@ def predict_fold(
     assigned = list(zip(studies, assign_folds(studies, settings.folds), strict=True))
     seen = [study for study, number in assigned if number != fold]
     paths = [path for study, number in assigned if number == fold for path in study.images]
-    learner, slot = trainer.train(seen, targets, f"fold-{fold + 1}", settings.epochs)
+    encoder, slot = trainer.train(seen, targets, f"fold-{fold + 1}", settings.epochs)
 
     def predict() -> dict[str, Tensor]:
-        return {"logits": torch.cat([learner(batch).cpu() for batch in trainer.images.batches(paths)])}
+        device = encoder.head.weight.device
+        seen = (encoder(batch.to(device)).logits[:, 0].cpu() for batch in trainer.images.batches(paths))
+        return {"logits": torch.cat(list(seen))}
 
     logits = trainer.workspace.slot("out-of-fold", slot, trainer.images.rows(paths)).cached(predict)["logits"]
     return dict(zip(paths, logits, strict=True))
@@ -54,7 +56,9 @@ def predict_out_of_fold(
 
 
 def soften(targets: Targets, out_of_fold: dict[Path, Tensor], share: float) -> Targets:
-    """Move each target by `share` towards its prediction, where it has one. An unknown one stays unknown."""
+    """Move each label by `share` towards its prediction, where it has one. An unknown one stays unknown."""
     return targets | {
-        path: targets[path].lerp(logits.sigmoid(), share) for path, logits in out_of_fold.items()
+        path: torch.cat([labels.lerp(logits.sigmoid(), share), codes])
+        for path, logits in out_of_fold.items()
+        for labels, codes in [targets[path].tensor_split([len(logits)])]
     }

@@ -13,6 +13,7 @@ from kgrrg.trainer.augmentation.bedside import as_bedside
 from kgrrg.trainer.augmentation.decoys import cut_off, make_decoys
 from kgrrg.trainer.augmentation.transforms import augment
 from kgrrg.trainer.config import Config
+from kgrrg.trainer.data.annotations import NOT_A_CHEST
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.engine.hardware import accelerator
 from kgrrg.trainer.engine.loop import Epoch, Schedule, fit
@@ -24,7 +25,8 @@ from kgrrg_sdk.imaging.gate import CHEST, KIND, MIRROR, OTHER, PARTIAL, POLARITY
 
 _CHESTS, _PARTIAL, _SCRAPS, _DECOYS = 48, 12, 6, 24  # in a batch
 _PARTIAL_SIDE, _SCRAP_SIDE = (0.45, 0.68), (0.22, 0.38)  # a scrap is an abdomen, a neck or a shoulder
-_DRAWS = 5  # of the augmentation in a batch: one for each thumbnail would cost more than the training
+_NON_CHESTS = 8  # of a batch's decoys, where there are real pictures to refuse
+_DRAWS = 23  # of the augmentation in a batch: one for each thumbnail would cost as much as the training
 _PROTOTYPE_IMAGES = 1500  # of each projection
 _LEAST_DISTANCE = 0.02  # int8 rounding alone moves an embedding a little
 
@@ -32,8 +34,10 @@ _LEAST_DISTANCE = 0.02  # int8 rounding alone moves an embedding a little
 def train_inspector(
     studies: Sequence[Study], images: Images, config: Config, workspace: Workspace
 ) -> Inspector:
-    """Teach it on training images, parts of them and decoys, all turned, inverted and mirrored at random."""
+    """Teach it on chests, parts of them, decoys and non-chests, all turned, inverted and mirrored at random."""
     settings = config.gate_training
+    others = [path for study in studies if NOT_A_CHEST in study.groups for path in study.images]
+    studies = [study for study in studies if NOT_A_CHEST not in study.groups]
     paths = [path for study in studies for path in study.images]
     is_frontal = torch.tensor([path in s.frontals for s in studies for path in s.images])
     kinds = torch.tensor([CHEST] * _CHESTS + [PARTIAL] * _PARTIAL + [OTHER] * (_SCRAPS + _DECOYS))
@@ -43,7 +47,7 @@ def train_inspector(
     device = accelerator().device
 
     def cuts(count: int, side: tuple[float, float]) -> Tensor:
-        # Cut from the full image, or blur would give them away.
+        # Cut before shrinking, or blur would give them away.
         whole = images.take([frontals[row] for row in torch.randint(len(frontals), (count,))])
         return inspector.thumbnails(cut_off(whole, *side))
 
@@ -53,7 +57,11 @@ def train_inspector(
     def loss_of(batch: tuple[Tensor, Tensor]) -> Tensor:
         thumbnails, frontal = batch
         real = [thumbnails[:_CHESTS], cuts(_PARTIAL, _PARTIAL_SIDE), cuts(_SCRAPS, _SCRAP_SIDE)]
-        shown = torch.cat([as_bedside(torch.cat(real)), make_decoys(thumbnails[_CHESTS:])])
+        decoys = make_decoys(thumbnails[_CHESTS:])
+        if others:
+            refused = images.take([others[row] for row in torch.randint(len(others), (_NON_CHESTS,))])
+            decoys[torch.randperm(_DECOYS)[:_NON_CHESTS]] = as_bedside(inspector.thumbnails(refused))
+        shown = torch.cat([as_bedside(torch.cat(real)), decoys])
         shown = augment(shown, strength=1.7, draws=_DRAWS)
         turns, negative, mirrored = (torch.randint(choices, (len(shown),)) for choices in (4, 2, 2))
         shown = torch.where(mirrored.view(-1, 1, 1, 1) == 1, shown.flip(-1), shown)
@@ -74,7 +82,9 @@ def train_inspector(
         return Epoch(torch.randint(len(paths), (settings.steps_per_epoch, _CHESTS + _DECOYS)).unbind(), load)
 
     schedule = Schedule("inspector", config.seed, settings.epochs, 4e-3, 0.05, config.batches_a_step)
-    slot = workspace.slot("inspector", images.slot, schedule, settings, images.rows(paths), is_frontal)
+    slot = workspace.slot(
+        "inspector", images.slot, schedule, settings, images.rows(paths + others), is_frontal
+    )
     fit(inspector, schedule, slot, workspace.curves, epoch_of, loss_of)
     return inspector
 

@@ -15,7 +15,7 @@ from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.findings.schema import NO_FINDING, Schema
 
-#: For each image, the schema's labels and then the data set's finer codes and groups: each from 0 to 1, or NaN if unknown.
+#: For each image, the schema's labels and then the set's finer codes and groups: from 0 to 1, or NaN if unknown.
 Targets = dict[Path, Tensor]
 
 # Labels are noisy and these are not, so they help the encoder to learn anatomy.

@@ -7,7 +7,6 @@ from torch.nn import functional as F
 from kgrrg.trainer.engine.hardware import fast_on_cpu
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.lessons import Lesson
-from kgrrg.trainer.targets.marks import mark_loss
 
 _DROPOUT = 0.2
 _MARK_WEIGHT = 1.5  # on the scale of the labels' weights
@@ -32,7 +31,9 @@ class Learner(nn.Module):
         with torch.no_grad():
             self.code_head.bias[:-1].copy_(targets[:, labels:].nanmean(0).nan_to_num().logit(eps=1e-3))
         members = F.one_hot(collections).T.float()
-        present, absent = (members @ side.float() for side in (targets[:, :labels] > 0.5, targets[:, :labels] <= 0.5))
+        present, absent = (
+            members @ side.float() for side in (targets[:, :labels] > 0.5, targets[:, :labels] <= 0.5)
+        )
         # A bias would explain away a collection of positives alone. A label's largest collection needs none.
         two_sided = torch.minimum(present, absent) >= _LEAST_FOR_A_BIAS
         largest = ((present + absent) * two_sided).argmax(0, keepdim=True)
@@ -59,6 +60,20 @@ class Learner(nn.Module):
         if len(marked):
             loss = loss + _MARK_WEIGHT * mark_loss(cells[marked[:, 0], marked[:, 1]], masks) / logits.numel()
         return loss
+
+
+def mark_loss(cells: Tensor, masks: Tensor) -> Tensor:
+    """How little of each map's softmax lies in its mask, summed. Both are [marks, side, side], of any sides.
+
+    A cell counts by how much of it is marked, beside the most marked one, so that a thin outline has a best cell.
+    """
+    cover = F.adaptive_avg_pool2d(masks.float(), cells.shape[-1]).flatten(1)
+    most = cover.amax(1, keepdim=True)
+    inside = (
+        cells.flatten(1).log_softmax(1) + (cover / most.clamp(min=1e-6)).clamp(min=1e-6).log()
+    ).logsumexp(1)
+    # Augmentation can move a mark out of the frame.
+    return -(inside * (most[:, 0] > 0)).sum()
 
 
 def known_label_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:

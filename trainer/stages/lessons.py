@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -50,7 +51,7 @@ class Lessons:
             parts = [tv_tensors.Image(film)]
             if marks := self.marks.get(path):
                 geometry = self.images.geometry(path)
-                parts.append(tv_tensors.Mask(torch.stack([drawn(m, geometry, side) for m in marks.values()])))
+                parts.append(tv_tensors.Mask(np.stack([drawn(m, geometry, side) for m in marks.values()])))
                 marked += [(row, label) for label in marks]
             mirrored = torch.rand(()) < _MIRRORED_SHARE
             image, *mask = (part.flip(-1) if mirrored else part.data for part in transform(parts))

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import torch
 from sklearn.linear_model import LogisticRegression
-from torch import Tensor
 
 from kgrrg.trainer.config import Config, VisionTraining
 from kgrrg.trainer.data.study import Study
@@ -63,7 +62,7 @@ class VisionTrainer:
             if self.trained_labels:
                 self._start_new_labels(close_up, studies, targets)
             else:
-                close_up.load_state_dict(encoder.state_dict(), strict=False)
+                close_up.start_from(encoder)
             least = _LEAST_CLOSE_UP_SIDE * close_up.image_size
             large = [study for study in studies if min(map(self.images.side, study.images)) >= least]
             settings = _for_close_up(settings, self.config.vision_training.epochs)
@@ -109,7 +108,9 @@ class VisionTrainer:
         def epoch_of(number: int) -> Epoch[list[Path], Lesson]:
             size = full if number == epochs - 1 else sizes[number * len(sizes) // epochs]
             drawn = torch.multinomial(shares, max(1, round(shares.sum().item())), replacement=False)
-            batches = drawn[torch.randperm(len(drawn))].tensor_split(max(1, len(drawn) // settings.batch_size))
+            batches = drawn[torch.randperm(len(drawn))].tensor_split(
+                max(1, len(drawn) // settings.batch_size)
+            )
             keys = [[paths[row] for row in rows] for rows in batches]
             return Epoch(keys, partial(lessons.load, size), loader_workers())
 

@@ -5,18 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
-from torch.nn import functional as F
 
 from kgrrg.trainer.data.annotations import Annotation
 from kgrrg.trainer.data.study import Study
 from kgrrg_sdk.findings.schema import Schema
 from kgrrg_sdk.imaging.geometry import Geometry
+from kgrrg_sdk.report import Side
 
 #: For each marked image, the marks of each label, by the label's place in the schema.
 Marks = dict[Path, dict[int, list[Annotation]]]
+
+_ONE_SIDED = 0.75  # of a mark's area
 
 
 def image_marks(studies: Sequence[Study], schema: Schema) -> Marks:
@@ -30,7 +31,7 @@ def image_marks(studies: Sequence[Study], schema: Schema) -> Marks:
     return {path: dict(by_label) for path, by_label in marks.items()}
 
 
-def drawn(marks: Sequence[Annotation], geometry: Geometry, size: int) -> Tensor:
+def drawn(marks: Sequence[Annotation], geometry: Geometry, size: int) -> NDArray[np.uint8]:
     """Their union: [size, size], with 1 in each pixel that any touches."""
     union = np.zeros((size, size), np.uint8)
     for mark in marks:
@@ -45,16 +46,10 @@ def drawn(marks: Sequence[Annotation], geometry: Geometry, size: int) -> Tensor:
                     (size, size), Image.Resampling.BOX, (left, top, right, bottom)
                 )
             union |= np.asarray(shrunk) > 0
-    return torch.from_numpy(union)
+    return union
 
 
-def mark_loss(cells: Tensor, masks: Tensor) -> Tensor:
-    """How little of each map's softmax lies in its mask, summed. Both are [marks, side, side], of any sides.
-
-    A cell counts by how much of it is marked, beside the most marked one, so that a thin outline has a best cell.
-    """
-    cover = F.adaptive_avg_pool2d(masks.float(), cells.shape[-1]).flatten(1)
-    most = cover.amax(1, keepdim=True)
-    inside = (cells.flatten(1).log_softmax(1) + (cover / most.clamp(min=1e-6)).clamp(min=1e-6).log()).logsumexp(1)
-    # Augmentation can move a mark out of the frame.
-    return -(inside * (most[:, 0] > 0)).sum()
+def side_of(mask: NDArray[np.uint8]) -> Side:
+    """The patient's side that an upright `mask` lies on."""
+    right = mask[:, : mask.shape[1] // 2].sum() / mask.sum()
+    return "right" if right >= _ONE_SIDED else "left" if 1 - right >= _ONE_SIDED else "bilateral"

@@ -19,9 +19,10 @@ from kgrrg_sdk.backends.interface import (
     Candidates,
     FusionInput,
     Rows,
+    Survey,
     ViewFeatures,
 )
-from kgrrg_sdk.bundle import RETRIEVER_GRAPH, Manifest
+from kgrrg_sdk.bundle import RETRIEVER_GRAPH, SURVEYOR_GRAPH, Manifest
 from kgrrg_sdk.errors import DeviceError
 
 # A CUDA graph has fixed shapes, so each graph is bound at a few sizes, and a batch is padded to the next.
@@ -29,6 +30,7 @@ _STUDIES = (1, MOST_STUDIES)
 _IMAGE_AXES = {
     "inspector": [{"batch": 2}, {"batch": MOST_STUDIES}],
     RETRIEVER_GRAPH: [{"batch": 1}, {"batch": MOST_STUDIES}],
+    SURVEYOR_GRAPH: [{"batch": 1}, {"batch": MOST_STUDIES}],
     "vision": [{"batch": 1, "views": 1}, {"batch": 1, "views": 2}, {"batch": MOST_STUDIES, "views": 2}],
 }
 
@@ -73,6 +75,10 @@ class GpuBackend:
     def query(self, pixels: Pixels) -> Floats:
         """See `Backend`."""
         return self._run_on_images(RETRIEVER_GRAPH, pixels)["probabilities"]
+
+    def survey(self, pixels: Pixels) -> Survey:
+        """See `Backend`."""
+        return Survey(**self._run_on_images(SURVEYOR_GRAPH, pixels))
 
     def encode(self, pixels: Pixels) -> ViewFeatures:
         """See `Backend`."""

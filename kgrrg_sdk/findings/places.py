@@ -1,0 +1,117 @@
+"""From a finding's map on the frontal view to its regions, side and zone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kgrrg_sdk.arrays import Floats
+from kgrrg_sdk.description import FindingHead
+from kgrrg_sdk.findings.anatomy import Extent
+from kgrrg_sdk.findings.schema import NO_FINDING
+from kgrrg_sdk.imaging.geometry import Geometry, Point
+from kgrrg_sdk.report import Finding, Region, Side, Zone
+
+_ZONES: tuple[Zone, ...] = ("upper", "middle", "lower")
+_MOST_REGIONS = 3
+_REGION_FLOOR = 0.2  # of its peak's weight, for a cell to belong to a region
+_LEAST_PEAK = 0.3  # of the strongest, for a further region
+_MIDLINES, _MIDLINE_WIDTH = (0.42, 0.58), 0.03  # what lies this near the midline counts for neither side
+_BILATERAL_SHARE = 0.3
+_BILATERAL_MARGIN = 2.0  # times the threshold's odds, which each side must reach alone
+_ZONE_SHARE = 0.7
+
+
+def with_places(
+    findings: Sequence[Finding],
+    head: FindingHead,
+    maps: Floats,
+    geometry: Geometry,
+    lungs: Extent | None,
+    sides_known: bool,
+) -> tuple[Finding, ...]:
+    """`findings`, the present ones with their places. `maps` is the frontal view's logits: [cells, labels]."""
+    placed = list(findings)
+    for column, (finding, label) in enumerate(zip(findings, head.labels, strict=True)):
+        if head.side_share is not None and finding.present and finding.name != NO_FINDING:
+            weights = weights_of(maps[:, column])
+            placed[column] = replace(
+                finding,
+                side=_side(finding, weights, lungs, head.side_share) if label.sided and sides_known else None,
+                zone=_zone(weights, lungs) if label.sided and lungs else None,
+                regions=_regions(weights, geometry),
+            )
+    return tuple(placed)
+
+
+def weights_of(logits: Floats) -> Floats:
+    """Each cell's share in the finding, as a square grid: the softmax that the marks trained."""
+    weights = np.exp(logits - logits.max()).reshape(math.isqrt(len(logits)), -1)
+    return np.asarray(weights / weights.sum())
+
+
+def side_shares(weights: Floats, lungs: Extent | None = None) -> tuple[float, float]:
+    """The shares of `weights` on the patient's right and left."""
+    midline = np.clip((lungs.left + lungs.right) / 2, *_MIDLINES) if lungs else 0.5
+    across, columns = _centres(weights) - midline, weights.sum(axis=0)
+    return float(columns[across < -_MIDLINE_WIDTH].sum()), float(columns[across > _MIDLINE_WIDTH].sum())
+
+
+def _side(finding: Finding, weights: Floats, lungs: Extent | None, least_share: float) -> Side | None:
+    right, left = side_shares(weights, lungs)
+    if max(right, left) >= least_share:
+        return "right" if right > left else "left"
+    # A map that is spread for want of evidence is not a finding on both sides.
+    weaker, probability, threshold = min(right, left), finding.probability, finding.threshold or 1.0
+    is_strong = weaker * probability * (1 - threshold) >= _BILATERAL_MARGIN * threshold * (1 - probability)
+    return "bilateral" if weaker >= _BILATERAL_SHARE and is_strong else None
+
+
+def _zone(weights: Floats, lungs: Extent) -> Zone | None:
+    """Zones are thirds of the lungs' height. Air above the lungs is upper, and fluid below them lower."""
+    thirds = np.clip(3 * (_centres(weights) - lungs.top) / (lungs.bottom - lungs.top), 0, 2).astype(np.intp)
+    shares = np.bincount(thirds, weights.sum(axis=1))
+    return _ZONES[int(shares.argmax())] if shares.max() >= _ZONE_SHARE else None
+
+
+def _regions(weights: Floats, geometry: Geometry) -> tuple[Region, ...]:
+    regions: list[Region] = []
+    side, taken = len(weights), np.zeros(weights.shape, bool)
+    while (
+        len(regions) < _MOST_REGIONS
+        and (free := np.where(taken, 0, weights)).max() >= _LEAST_PEAK * weights.max()
+    ):
+        peak = free == free.max()
+        peak.flat[int(peak.argmax()) + 1 :] = False
+        cells = _connected(peak, free >= _REGION_FLOOR * free.max())
+        taken |= cells
+        rows, columns = np.nonzero(cells)
+        edges = (columns.min() / side, rows.min() / side, (columns.max() + 1) / side, (rows.max() + 1) / side)
+        x, y = geometry.point_to_stored(_centroid(weights * (_grown(peak) & cells)))
+        left, top, right, bottom = (round(float(edge), 4) for edge in geometry.box_to_stored(edges))
+        regions.append(Region(0, (round(x, 4), round(y, 4)), (left, top, right, bottom)))
+    return tuple(regions)
+
+
+def _connected(start: NDArray[np.bool_], allowed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    while ((more := _grown(start) & allowed) != start).any():
+        start = more
+    return start
+
+
+def _grown(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """With each cell's eight neighbours."""
+    padded = np.pad(cells, 1)
+    rows = padded[:-2] | padded[1:-1] | padded[2:]
+    return rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:]
+
+
+def _centroid(weights: Floats) -> Point:
+    x, y = (float(np.average(_centres(weights), weights=weights.sum(axis=axis))) for axis in (0, 1))
+    return x, y
+
+
+def _centres(grid: Floats) -> Floats:
+    return (np.arange(len(grid), dtype=np.float32) + 0.5) / len(grid)
