@@ -177,9 +177,8 @@ def _print_others(reporter: Reporter, studies: Sequence[Study], arguments: argpa
     print(
         f"Of those drafted, with a ratio: {_share(bool(report.measurements) for report in adults if report)}"
     )
-    print(
-        f"Under 18 in the data sets, called a child or refused: {as_a_child(drafts(s for s in studies if CHILD in s.groups))}"
-    )
+    minors = drafts(study for study in studies if CHILD in study.groups)
+    print(f"Under 18 in the data sets, called a child or refused: {as_a_child(minors)}")
     if arguments.children:
         children = drafts(load_folder(arguments.children, CHILD).split("val", "test"))
         print(f"Held out of the children's folder, called a child or refused: {as_a_child(children)}")

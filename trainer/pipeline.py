@@ -217,7 +217,14 @@ def _refit_findings(inputs: DecoderInputs, vision: VisionEncoder, trained: Slot)
         frozen=vision.stages,
         trained_labels=len(trainer.schema) if inputs.classifier else trainer.trained_labels,
     )
-    return learn_findings(trainer, inputs.data, "findings", inputs.kept_stages, inputs.teacher)
+    return learn_findings(
+        trainer,
+        inputs.data,
+        "findings",
+        inputs.kept_stages,
+        inputs.teacher,
+        inputs.start.head if inputs.start else None,
+    )
 
 
 def _fit_gate(model: ReportModel, inputs: DecoderInputs, classifier: Classifier) -> float:

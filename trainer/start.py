@@ -59,9 +59,14 @@ class Start:
     keeps_gate: bool
 
     @property
+    def head(self) -> FindingHead:
+        """The parent's findings, with their calibration and figures."""
+        return self.checkpoint.record.description.findings
+
+    @property
     def schema(self) -> Schema:
         """The parent's findings. They keep their places, and a site's new ones follow."""
-        return self.checkpoint.record.description.findings.schema
+        return self.head.schema
 
     def kept_stages(self, data: DataSet) -> int:
         """How many of the image encoder's stages must not change: with the gate, those that it reads.
@@ -119,8 +124,7 @@ class Start:
 
     def name_lost_findings(self, head: FindingHead) -> None:
         """Warn of those that the parent assesses, and the fine-tuned `head` does not."""
-        before = self.checkpoint.record.description.findings.labels
-        pairs = zip(before, head.labels, strict=False)
+        pairs = zip(self.head.labels, head.labels, strict=False)
         if lost := [was.name for was, now in pairs if was.assessed and not now.assessed]:
             logger.warning(
                 "the first model assesses these findings, and this one does not, since the studies here are too "

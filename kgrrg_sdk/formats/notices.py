@@ -58,11 +58,13 @@ def terms(report: Report) -> str:
 
 
 def travelling_notices(report: Report, own_warnings: Sequence[str] = ()) -> list[str]:
-    """For a document that leaves this machine: what was not assessed, the warnings, and the model.
+    """For a document that leaves this machine: places, what was not assessed, the warnings, and the model.
 
     `own_warnings` are about the document, and follow the report's.
     """
+    places = [f"{printable(report.schema[f.name].words)}, {place(f)}" for f in report.findings if place(f)]
     return [
+        *filter(None, [f"Places: {'; '.join(places)}." if places else "", measured(report)]),
         f"{MARK} {NOT_ASSESSED}: {unassessed(report)}",
         *(
             f"Warning: {without_paths(warning, report.sources)}"

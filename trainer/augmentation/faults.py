@@ -112,7 +112,7 @@ def _between(random: Generator, least: float, most: float) -> float:
     return math.exp(random.uniform(math.log(least), math.log(most)))
 
 
-def _values(picture: Image.Image) -> NDArray[np.float32]:
+def _values(picture: Image.Image) -> NDArray[np.floating]:
     return np.asarray(picture, np.float32) / 255
 
 

@@ -47,7 +47,7 @@ def score_false_alarms(
         for name, column in zip(schema.names, called.T, strict=True)
         if column.any()
     }
-    return FalseAlarms(len(called), estimate(np.mean, called.any(axis=1)), each)
+    return FalseAlarms(len(called), estimate(np.mean, np.asarray(called.any(axis=1))), each)
 
 
 def score_ratios(studies: Sequence[Study], reports: Sequence[Report]) -> RatioScores | None:

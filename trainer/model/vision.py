@@ -137,23 +137,26 @@ class VisionEncoder(nn.Module):
             return False
         return True
 
-    @cached_property
+    @property
     def stage_of(self) -> dict[str, int]:
-        """The stage of each parameter, counted from 0. The head's comes after the last."""
-        with self._blank(self.image_size) as blank:
-            stages = parameter_stages(self.backbone, blank)
+        """The stage of each parameter, counted from 0. The heads' comes after the last."""
+        close = self.close_up.stage_of if self.close_up else {}
         return (
-            {f"backbone.{name}": stage for name, stage in stages.items()}
-            | {name: self.stages - 1 for name, _ in self.norm.named_parameters("norm")}
-            | {name: self.stages - 1 for name, _ in self.named_parameters() if name.startswith("detail.")}
+            {name: self.stages - 1 for name, _ in self.named_parameters()}
+            | {f"backbone.{name}": stage for name, stage in self._backbone_stages.items()}
+            | {f"close_up.{name}": stage for name, stage in close.items()}
             | dict.fromkeys(self.label_parameters, self.stages)
-            | {f"close_up.{name}": n for name, n in (self.close_up.stage_of if self.close_up else {}).items()}
         )
+
+    @cached_property
+    def _backbone_stages(self) -> dict[str, int]:
+        with self._blank(self.image_size) as blank:
+            return parameter_stages(self.backbone, blank)
 
     def freeze(self, stages: int) -> Self:
         """Fix the weights and statistics of the first `stages`, and let the rest learn."""
-        for name, parameter in self.named_parameters():
-            parameter.requires_grad_(self.stage_of[name] >= stages)
+        for name, stage in self.stage_of.items():
+            self.get_parameter(name).requires_grad_(stage >= stages)
         learns = {name: [p.requires_grad for p in part.parameters()] for name, part in self.named_modules()}
         self._frozen = [name for name, flags in learns.items() if flags and not any(flags)]
         return self.train(self.training)

@@ -13,6 +13,7 @@ from kgrrg.trainer.stages.features import Features, extract_features
 from kgrrg.trainer.stages.folds import predict_out_of_fold, soften
 from kgrrg.trainer.stages.labels import image_targets, untaught
 from kgrrg.trainer.stages.rounding import activation_ranges, round_middle_stages, sample_images
+from kgrrg.trainer.stages.sides import with_sides
 from kgrrg.trainer.stages.teacher import Teacher
 from kgrrg.trainer.stages.vision import VisionTrainer
 from kgrrg_sdk.arrays import Floats
@@ -36,11 +37,16 @@ class Classifier:
 
 
 def learn_findings(
-    trainer: VisionTrainer, data: DataSet, stage: str, kept: int, teacher: Teacher | None
+    trainer: VisionTrainer,
+    data: DataSet,
+    stage: str,
+    kept: int,
+    teacher: Teacher | None,
+    parent: FindingHead | None = None,
 ) -> Classifier:
     """Train the encoder, and fit all that follows from it.
 
-    Its first `kept` stages are already on the int8 grid, and must not move.
+    Its first `kept` stages are already on the int8 grid, and must not move. `parent` is the head that it had.
     """
     config, images, workspace = trainer.config, trainer.images, trainer.workspace
     training, validation = data.with_frontals("train", "extra"), data.with_frontals("val")
@@ -50,24 +56,29 @@ def learn_findings(
     targets = soften(targets, out_of_fold, config.cross_validation.teacher_share)
     vision, trained = trainer.train(data.training, targets, stage, config.vision_training.epochs)
     sample = sample_images(training, images)
-    unknown = untaught(data)
+    unknown, in_int8 = untaught(data), not config.vision.places
 
     def rounded() -> Tensors:
         if teacher and kept == vision.stages:  # So these findings come out exactly as before.
             rows = [row for row, label in enumerate(teacher.head.labels) if label.name in unknown]
-            for now, before in zip(vision.head.parameters(), trainer.first.head.parameters(), strict=True):
+            for name in vision.label_parameters:
+                now, before = vision.get_parameter(name), trainer.first.get_parameter(name)
                 now[rows] = before.detach()[rows].to(now.device)
-        round_middle_stages(vision, sample, kept)
+        if in_int8:
+            round_middle_stages(vision, sample, kept)
         round_as_stored(vision)
         return vision.state_dict()
 
     vision.load_state_dict(workspace.slot("rounded", trained).cached(rounded))
-    views = ((study.split, images.rows(study.views)) for study in training + validation)
+    needed = (training if out_of_fold else data.indexed) + validation
+    views = ((study.split, images.rows(study.views)) for study in needed)
     slot = workspace.slot("features", trained, views)
-    features = extract_features(vision, training + validation, images, config.seed, slot)
+    features = extract_features(vision, needed, images, config.seed, slot)
     if out_of_fold:
         features = with_out_of_fold(features, out_of_fold, training, validation, data.schema)
     frontals = [study.views[0] for study in validation]
     inherited = teacher.inherited(unknown, frontals, features, data.schema) if teacher else None
     head = calibrate(validation + training if out_of_fold else validation, features, data.schema, inherited)
-    return Classifier(vision, activation_ranges(vision, sample), features, head, slot)
+    if config.vision.places:
+        head = with_sides(head, training, validation, features, parent)
+    return Classifier(vision, activation_ranges(vision, sample) if in_int8 else {}, features, head, slot)

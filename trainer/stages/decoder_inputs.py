@@ -119,7 +119,7 @@ def prepare_decoder_inputs(
         teacher = Teacher.of(start.checkpoint, images, workspace)
     classifier = None
     if not config.decoder_training.end_to_end or not query or config.decoder.finding_tokens:
-        classifier = learn_findings(trainer, data, "vision", kept, teacher)
+        classifier = learn_findings(trainer, data, "vision", kept, teacher, start.head if start else None)
     slots.append(classifier.slot if classifier else origin)
     return DecoderInputs(
         data,

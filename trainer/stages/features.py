@@ -22,6 +22,7 @@ class Features:
     tokens: DiskRows
     logits: Tensor
     row_of: dict[Path, int]
+    maps: DiskRows | None = None
 
     def tokens_of(self, paths: Sequence[Path]) -> Tensor:
         """[paths, tokens, channels]."""
@@ -30,6 +31,11 @@ class Features:
     def logits_of(self, paths: Sequence[Path]) -> Tensor:
         """[paths, labels]."""
         return self.logits[[self.row_of[path] for path in paths]]
+
+    def maps_of(self, path: Path) -> Tensor:
+        """[cells, labels]."""
+        assert self.maps
+        return self.maps.take([self.row_of[path]])[0].float()
 
     def with_logits(self, paths: Sequence[Path], logits: Tensor) -> "Features":
         """The same, with other logits for `paths`."""
@@ -56,8 +62,12 @@ def extract_features(
             changed = torch.tensor([next(flags) for _ in pixels])
             pixels[changed] = augment(pixels[changed])
             seen = encoder(pixels.to(encoder.head.weight.device))
-            yield {"tokens": seen.tokens[:, 0].half(), "logits": seen.logits[:, 0]}
+            yield {
+                "tokens": seen.tokens[:, 0].half(),
+                "logits": seen.logits[:, 0],
+                "maps": seen.maps[:, 0].half(),
+            }
 
     stored = slot.cached_rows(len(paths), compute())
     logits = stored["logits"].take(range(len(paths)))
-    return Features(stored["tokens"], logits, {path: row for row, path in enumerate(paths)})
+    return Features(stored["tokens"], logits, {path: row for row, path in enumerate(paths)}, stored["maps"])

@@ -101,7 +101,10 @@ def _changed(study: Study, size: int, random: Generator) -> SurveyLesson:
     except UnsuitableImageError:  # The change left nothing, so the film teaches nothing.
         pixels, geometry = prepare(np.asarray(upright, np.float32), size)
         mask, traits = None, dict.fromkeys(TRAITS, math.nan)
-    image, organs = torch.from_numpy(pixels)[None, None], torch.zeros(0, 3, size // _MASK_SHRINK, size // _MASK_SHRINK)
+    image, organs = (
+        torch.from_numpy(pixels)[None, None],
+        torch.zeros(0, 3, size // _MASK_SHRINK, size // _MASK_SHRINK),
+    )
     if mask:
         mask = moved(mask, Image.Resampling.NEAREST, 0)
         left, top, right, bottom = np.multiply(geometry.crop, mask.size * 2).round().astype(int)

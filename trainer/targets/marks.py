@@ -17,7 +17,7 @@ from kgrrg_sdk.report import Side
 #: For each marked image, the marks of each label, by the label's place in the schema.
 Marks = dict[Path, dict[int, list[Annotation]]]
 
-_ONE_SIDED = 0.75  # of a mark's area
+_ONE_SIDED = 0.85  # of a mark's area
 
 
 def image_marks(studies: Sequence[Study], schema: Schema) -> Marks:

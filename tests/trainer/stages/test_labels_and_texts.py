@@ -12,9 +12,9 @@ from kgrrg.trainer.config import PRESETS
 from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg.trainer.stages.decoder import with_enough_epochs
 from kgrrg.trainer.stages.labels import image_targets, untaught, without_one_sided_labels
+from kgrrg.trainer.stages.learner import known_label_loss
 from kgrrg.trainer.stages.teacher import Teacher
 from kgrrg.trainer.stages.texts import TextChooser, with_room_for_findings
-from kgrrg.trainer.stages.vision import known_label_loss
 from kgrrg.trainer.targets.sentences import asserted_by
 from kgrrg.trainer.targets.wording import worded
 from kgrrg_sdk.findings.schema import STANDARD, Definition

@@ -1,0 +1,135 @@
+"""A model with places and a surveyor, from a table of boxes and masks to drafts and their scores."""
+
+import csv
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import phantoms
+import tiny
+from commands import succeed
+from kgrrg.export.bundle import export_bundle
+from kgrrg.trainer.checkpoint import load_checkpoint
+from kgrrg.trainer.config import SurveyTraining, VisionConfig
+from kgrrg.trainer.data.formats import load_all, load_data
+from kgrrg.trainer.pipeline import train
+from kgrrg_sdk import Reporter
+from kgrrg_sdk.findings.anatomy import Anatomy
+from kgrrg_sdk.imaging.preprocess import prepare
+
+pytestmark = pytest.mark.xdist_group("seeing")
+
+SIDE = 96
+
+
+def film_with_marks(rng, nodule, wide_heart):
+    """The film, its organ mask, its ratio, and the box of its nodule."""
+    y, x = np.mgrid[-1 : 1 : 1j * SIDE, -1 : 1 : 1j * SIDE]
+    reach = 0.42 if wide_heart else 0.28
+    heart = ((x - 0.1) / reach) ** 2 + ((y - 0.2) / 0.25) ** 2 < 1
+    lungs = (((np.abs(x) - 0.42) / 0.3) ** 2 + ((y + 0.1) / 0.6) ** 2 < 1) & ~heart
+    film, box = 0.75 - 0.25 * x**2 + 0.15 * y - 0.45 * lungs + 0.2 * heart + rng.normal(0, 0.005, x.shape), ""
+    if nodule:
+        across, down = rng.choice([-0.42, 0.42]), rng.uniform(-0.45, -0.2)
+        film += 0.6 * (np.hypot(x - across, y - down) < 0.13)
+        box = " ".join(
+            f"{(edge + 1) / 2:.3f}" for edge in (across - 0.2, down - 0.2, across + 0.2, down + 0.2)
+        )
+    return film.clip(0, 1), (lungs * (1 + (x < 0)) + 3 * heart).astype(np.uint8), reach / 0.72, box
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("archive") / "marked", np.random.default_rng(0)
+    folder.mkdir()
+    rows = [["image", "view", "split", "cardiomegaly", "lung_lesion", "lung_lesion_box", "mask", "ctr"]]
+    for number, split in enumerate(["train"] * 64 + ["val"] * 16 + ["test"] * 16):
+        nodule, wide_heart = number & 1, number >> 1 & 1
+        film, mask, ratio, box = film_with_marks(rng, nodule, wide_heart)
+        phantoms.save_png(folder / f"{number}.png", film)
+        Image.fromarray(mask).save(folder / f"{number}-organs.png")
+        rows.append([f"{number}.png", "PA", split, wide_heart, nodule, box, f"{number}-organs.png", ratio])
+    with (folder / "films.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return folder / "films.csv"
+
+
+@pytest.fixture(scope="module")
+def config(tiny_config):
+    quick = tiny.quick(tiny_config)
+    return replace(
+        quick,
+        vision=VisionConfig("test_resnet", 128, token_pool=1, places=True, overview_shrink=2),
+        vision_training=replace(quick.vision_training, epochs=18, close_up_epochs=5, learning_rate=3e-3),
+        survey_training=SurveyTraining(epochs=1, steps_per_epoch=150, batch_size=6, learning_rate=1e-2),
+    )
+
+
+@pytest.fixture(scope="module")
+def checkpoint(table, config):
+    others, sources = table.parents[1] / "limbs", table.parents[1] / "sources.toml"
+    others.mkdir()
+    for number in range(8):
+        phantoms.save_png(others / f"{number}.png", np.random.default_rng(number).random((SIDE, SIDE)))
+    sources.write_text('[marked]\ncredit = "Drawn by a test"\nterms = "free"')
+    train(
+        load_all(table, non_chests=[others], sources=sources),
+        folder := table.parents[1] / "checkpoint",
+        config,
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def bundle(checkpoint):
+    export_bundle(checkpoint, checkpoint.parent / "bundle", with_encoder=False)
+    return checkpoint.parent / "bundle"
+
+
+def test_the_marks_are_pointed_at_on_their_side(table, bundle):
+    scores = json.loads(succeed("evaluate", table, "--model", bundle, "--format", "json").stdout)
+    marks = scores["marks"]["lung_lesion"]
+    assert marks["marks"] == 8
+    assert min(marks[name]["value"] for name in ("found", "pointed_at")) >= 0.85
+    assert scores["all_marks"] == marks
+
+
+def test_the_outlines_are_learnt(checkpoint):
+    surveyor = load_checkpoint(checkpoint).model.surveyor
+    for wide_heart in (False, True):
+        film, _, ratio, _ = film_with_marks(np.random.default_rng(1), False, wide_heart)
+        pixels, geometry = prepare(film.astype(np.float32), 128)
+        anatomy = Anatomy(surveyor(torch.from_numpy(pixels)[None])[0][0].numpy())
+        assert anatomy.measurements(geometry, False)["cardiothoracic_ratio"] == pytest.approx(ratio, abs=0.06)
+
+
+def test_the_model_says_what_it_learnt_and_from_whom(bundle):
+    description = Reporter(bundle).description
+    assert [label.name for label in description.findings.labels if label.sided] == ["lung_lesion"]
+    assert description.survey.organs
+    assert {name for name, least in description.survey.thresholds.items() if least is None} == {
+        "child",
+        "ap_view",
+    }
+    assert [(source.name, source.terms) for source in description.sources] == [
+        ("marked", "free"),
+        ("site", "not stated by the model's owner"),
+    ]
+
+
+def test_fine_tuning_on_one_new_finding_keeps_the_rest(table, checkpoint, config, tmp_path):
+    rows = [f"{table.parent}/{n}.png,PA,{'train' if n < 6 else 'val'},{n & 1}" for n in range(10)]
+    (tmp_path / "own.csv").write_text("\n".join(["image,view,split,finding:coin", *rows]))
+    train(load_data(tmp_path / "own.csv"), tmp_path / "tuned", config.with_epochs(1), start_from=checkpoint)
+    parent, tuned = load_checkpoint(checkpoint), load_checkpoint(tmp_path / "tuned")
+    pixels = torch.rand(1, 1, 128, 128)
+    before, after = parent.model.vision(pixels), tuned.model.vision(pixels)
+    torch.testing.assert_close(after.maps[..., 1:14], before.maps[..., 1:])
+    torch.testing.assert_close(tuned.model.surveyor(pixels[0]), parent.model.surveyor(pixels[0]))
+    was, now = parent.record.description, tuned.record.description
+    assert (now.findings.labels[3], now.survey) == (was.findings.labels[3], was.survey)
+    assert now.sources[:2] == was.sources
