@@ -31,9 +31,8 @@ class Label(Definition):
     auroc: float | None
     auroc_interval: tuple[float, float] | None
     sensitivity: float | None  # at `threshold`
-    sided: bool = (
-        False  # it learnt from marks that mostly lie on one side, so it may be given a side and a zone
-    )
+    # It learnt from marks that mostly lie on one side, so it may be given a side and a zone.
+    sided: bool = False
 
     @property
     def definition(self) -> Definition:
@@ -49,6 +48,8 @@ class FindingHead:
     lateral_weight: float
     # The share of a map that one side must hold to be named. None if the maps were not trained to show places.
     side_share: float | None = None
+    # Sets that each lack some finding never show a study to be normal. `no_finding` then follows from the others.
+    derives_normal: bool = False
 
     @cached_property
     def schema(self) -> Schema:

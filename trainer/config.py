@@ -17,9 +17,9 @@ class VisionConfig:
     image_size: int = 192
     token_pool: int = 2  # side of the square of feature cells that makes one token
     places: bool = False  # a map of each finding, whose peaks give its logit; else the mean over the image
-    overview_shrink: int = (
-        1  # above 1, one network sees the image so much smaller, and a second sees it whole
-    )
+    # Above 1, one network sees the image so much smaller, and a second sees every pixel.
+    overview_shrink: int = 1
+    gate_stride: int = 8  # of the feature map that the gate reads
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,9 @@ PAPERS_ADAM: dict[str, Any] = {"optimiser": "adam", "learning_rate": 1e-4, "weig
 
 PRESETS = {
     "compact": Config(
-        vision=VisionConfig("mobilenetv3_large_100.ra_in1k", 320, places=True, overview_shrink=2),
+        vision=VisionConfig(
+            "mobilenetv3_large_100.ra_in1k", 320, places=True, overview_shrink=2, gate_stride=16
+        ),
         vision_training=VisionTraining(
             epochs=14, batch_size=24, learning_rate=1.5e-3, normal_share=0.6, close_up_epochs=9
         ),

@@ -17,9 +17,8 @@ LEFT_LUNG, RIGHT_LUNG, HEART = range(3)
 _INSIDE = 0.5
 _LEAST_AREA = 0.025  # of the image, for an organ to count as found
 _MOST_BLUR = 0.2  # the share of an organ's map that may lie outside its outline
-_LONGEST_CONTACT = (
-    0.15  # of an edge. A lung that only touches it, as at a costophrenic angle, is whole enough.
-)
+# Of an edge. A lung that only touches it, as at a costophrenic angle, is whole enough.
+_LONGEST_CONTACT = 0.15
 _POSSIBLE_RATIOS = 0.25, 0.85
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.description import FindingHead, OperatingPoint
-from kgrrg_sdk.findings.schema import NO_FINDING
+from kgrrg_sdk.findings.schema import NO_FINDING, Schema
 from kgrrg_sdk.report import Finding, HeatMap
 
 
@@ -18,7 +18,16 @@ def study_probabilities(head: FindingHead, logits: Floats) -> Floats:
         mixed = (1 - head.lateral_weight) * logits[0] + head.lateral_weight * logits[1]
         scalings = [label.two_views for label in head.labels]
     slopes, intercepts = np.array([(scaling.slope, scaling.intercept) for scaling in scalings]).T
-    return np.exp(-np.logaddexp(0, -(slopes * mixed + intercepts))).astype(np.float32)
+    scaled = slopes * mixed + intercepts
+    if head.derives_normal:
+        normal = head.schema.names.index(NO_FINDING)
+        scaled[normal] = slopes[normal] * normal_logit(scaled, head.schema) + intercepts[normal]
+    return np.exp(-np.logaddexp(0, -scaled)).astype(np.float32)
+
+
+def normal_logit(logits: Floats, schema: Schema) -> Floats:
+    """Minus the log of the pathologies' summed odds, from calibrated `logits`: [..., labels]."""
+    return np.asarray(-np.logaddexp.reduce(logits[..., [finding.pathology for finding in schema]], axis=-1))
 
 
 def heat_maps(head: FindingHead, logits: Floats) -> dict[str, HeatMap]:

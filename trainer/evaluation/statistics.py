@@ -96,3 +96,16 @@ def auroc(truth: Flags, scores: NDArray[Any]) -> float | None:
     if not positives or not negatives:
         return None
     return float((rankdata(scores)[truth].mean() - (positives + 1) / 2) / negatives)
+
+
+def auroc_within(truth: Flags, scores: NDArray[Any], groups: NDArray[Any]) -> float | None:
+    """Each positive is ranked only against the negatives of its own group, so telling groups apart earns nothing."""
+    areas = [
+        (auroc(truth[own], scores[own]), truth[own].sum()) for own in groups == np.unique(groups)[:, None]
+    ]
+    ranked = [(area, positives) for area, positives in areas if area is not None]
+    return (
+        float(sum(area * count for area, count in ranked) / sum(count for _, count in ranked))
+        if ranked
+        else None
+    )

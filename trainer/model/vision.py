@@ -26,8 +26,7 @@ from kgrrg.trainer.model.backbone import (
 Ranges = dict[str, tuple[float, float]]
 
 _STEM_STRIDE = 4
-# A coarser map, or one mean over the image, puts a hip nearer than a bedside chest.
-_GATE_STRIDE, _GATE_CELLS = 8, 3
+_GATE_CELLS = 3  # one mean over the image would put a hip nearer than a bedside chest
 _DETAIL_STRIDE, _DETAIL_WIDTH = 16, 96
 
 
@@ -68,7 +67,7 @@ class VisionEncoder(nn.Module):
         self.image_size = config.image_size // self.shrink
         self.backbone = create_backbone(replace(config, image_size=self.image_size), pretrained, weights)
         strides = strides_of(self.backbone)
-        self.stages, self.gate_stages = len(strides), 1 + _gate_map(strides)
+        self.stages, self.gate_stages = len(strides), 1 + _gate_map(strides, config.gate_stride)
         self.stem_stages = max(1, sum(stride <= _STEM_STRIDE for stride in strides))
         self._frozen: list[str] = []
         early, top = self._checked_shapes(config)
@@ -234,8 +233,8 @@ def _resized(cells: Tensor, like: Tensor) -> Tensor:
     return F.interpolate(cells, like.shape[-2:], mode="bilinear")
 
 
-def _gate_map(strides: list[int]) -> int:
-    """The one nearest the gate's stride. Of a Transformer's many, the one a third of the way through."""
-    distances = [abs(math.log2(stride / _GATE_STRIDE)) for stride in strides]
+def _gate_map(strides: list[int], wanted: int) -> int:
+    """The one nearest the `wanted` stride. Of a Transformer's many, the one a third of the way through."""
+    distances = [abs(math.log2(stride / wanted)) for stride in strides]
     nearest = [index for index, distance in enumerate(distances) if distance == min(distances)]
     return nearest[len(nearest) // 3]

@@ -1,21 +1,23 @@
 """Fit probabilities and thresholds on held-out studies, and decide which findings count as assessed."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from scipy.special import expit
 from torch import Tensor
 
 from kgrrg.trainer.data.study import Study
-from kgrrg.trainer.evaluation.statistics import Flags, auroc, bootstrap_interval, micro_f1, sensitivity
+from kgrrg.trainer.evaluation.statistics import Flags, auroc_within, bootstrap_interval, sensitivity
 from kgrrg.trainer.stages.features import Features
 from kgrrg.trainer.stages.labels import label_matrix
-from kgrrg_sdk.arrays import Floats
+from kgrrg.trainer.stages.scaling import Fit, enrichment_of, fit_scaling
+from kgrrg_sdk.arrays import Floats, Integers
 from kgrrg_sdk.description import FindingHead, Label, Scaling
+from kgrrg_sdk.findings.calls import normal_logit
 from kgrrg_sdk.findings.schema import NO_FINDING, Definition, Schema
 
 _LEAST_POSITIVES = 30
@@ -23,8 +25,8 @@ _LEAST_AUROC = 0.65  # for the lower end of the 95% interval
 _LEAST_SENSITIVITY = 0.2  # a finding that ranks well but is never called is still not looked for
 _SENSITIVE_AIM = 0.85
 _LATERAL_WEIGHTS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
-_THRESHOLDS = np.arange(10, 51) / 100
-_THRESHOLD_SMOOTHING = 0.04
+_THRESHOLD_LOGITS, _THRESHOLD_SMOOTHING = np.arange(-90, 1) / 20, 0.25  # from 0.011 to 0.5
+_MISS_COST = 1.0  # beside a false alarm: the square of the F-score's beta
 _USUAL_THRESHOLD, _LEAST_FOR_A_THRESHOLD = 0.25, 15  # positives of all main findings together
 _UNSCALED = Scaling(1.0, 0.0)
 
@@ -44,8 +46,8 @@ def with_out_of_fold(
     trained_on, validated_on = label_matrix(training, schema), label_matrix(validation, schema)
     normal, taught = np.array(schema.names) == NO_FINDING, ~np.isnan(trained_on).all(axis=0)
     for group in (np.flatnonzero(normal & taught), np.flatnonzero(~normal & taught)):
-        source, _ = _fit_scaling(theirs[:, group], trained_on[:, group])
-        target, _ = _fit_scaling(ours[:, group], validated_on[:, group])
+        source = fit_scaling(theirs[:, group], trained_on[:, group]).scaling
+        target = fit_scaling(ours[:, group], validated_on[:, group]).scaling
         logits[:, group] = (
             source.slope * held_out[:, group] + source.intercept - target.intercept
         ) / target.slope
@@ -53,57 +55,103 @@ def with_out_of_fold(
 
 
 def calibrate(
-    studies: Sequence[Study], features: Features, schema: Schema, inherited: FindingHead | None = None
+    studies: Sequence[Study],
+    features: Features,
+    schema: Schema,
+    inherited: FindingHead | None = None,
+    strata: Sequence[int] | None = None,
 ) -> FindingHead:
-    """The pathologies share one scaling, and one threshold: on true probabilities that gives the best F1.
+    """The findings share a scaling and a threshold, and each leaves those as far as its own positives warrant.
 
     Unknown labels are skipped. The `inherited` ones stay as they are, with the lateral weight that they need.
+    `strata` are the groups that a model could tell apart without seeing disease: by default, the collections.
     """
-    truth = label_matrix(studies, schema)
-    known, normal = ~np.isnan(truth), np.array(schema.names) == NO_FINDING
-    frontal = features.logits_of([study.views[0] for study in studies]).numpy()
-    lateral = features.logits_of([study.views[-1] for study in studies]).numpy()
+    groups = np.array(strata or [study.collection for study in studies])
+    truth, normal = label_matrix(studies, schema), schema.names.index(NO_FINDING)
+    kept = {label.name: label for label in inherited.labels} if inherited else {}
+    derives_normal = bool(np.isnan(truth[:, normal]).all())
+    if inherited and NO_FINDING in kept:
+        derives_normal = inherited.derives_normal
+    elif derives_normal:
+        truth[:, normal] = _normal_as_far_as_known(truth, schema)
+    known, findings = ~np.isnan(truth), np.arange(len(schema)) != normal
+    fitted = _without_one_sided_groups(truth, groups, normal)
+    enrichment = enrichment_of(fitted[:, findings], groups)
+    frontal, lateral = (
+        features.logits_of([study.views[view] for study in studies]).numpy() for view in (0, -1)
+    )
 
     def mixed(weight: float) -> Floats:
         return (1 - weight) * frontal + weight * lateral
 
-    kept = {label.name: label for label in inherited.labels} if inherited else {}
+    def shared(logits: Floats) -> Fit:
+        return fit_scaling(logits[:, findings], fitted[:, findings], enrichment)
+
+    def scaled(logits: Floats) -> tuple[list[Scaling], Floats]:
+        usual, scalings, logits = shared(logits), [_UNSCALED] * len(schema), logits.copy()
+        # One that was never learnt stays unscaled, lest the others' scaling lift it over the threshold.
+        for column in (*np.flatnonzero(findings & known.any(axis=0)), normal):
+            if column == normal and derives_normal:
+                logits[:, normal] = normal_logit(logits, schema)
+            own = fit_scaling(
+                logits[:, [column]], fitted[:, [column]], enrichment, usual if findings[column] else None
+            )
+            scalings[column] = own.scaling
+            logits[:, column] = own.scaling.slope * logits[:, column] + own.scaling.intercept
+        return scalings, expit(logits)
+
     weights = [inherited.lateral_weight] if inherited and kept else _LATERAL_WEIGHTS
-    weight = min(weights, key=lambda w: _fit_scaling(mixed(w)[:, ~normal], truth[:, ~normal])[1])
-    logits = mixed(weight)
-    of_normal, of_findings = (
-        [_fit_scaling(z[:, group], truth[:, group])[0] for z in (frontal, logits)]
-        for group in (normal, ~normal)
-    )
-    probabilities = expit(of_findings[1].slope * logits + of_findings[1].intercept)
-    main = known & np.isin(schema.names, schema.main_names)
-    cells = main if main.any() else known & ~normal
-    threshold = _best_threshold(probabilities[cells], truth[cells] == 1)
+    weight = min(weights, key=lambda w: shared(mixed(w)).loss)
+    (one_view, _), (two_views, probabilities) = scaled(frontal), scaled(mixed(weight))
+    unenriched = known & ~enrichment.any(axis=1, keepdims=True)
+    main = unenriched & np.isin(schema.names, schema.main_names)
+    cells = main if main.any() else unenriched & findings
+    usual_threshold = _best_threshold(probabilities[cells], truth[cells] == 1)
 
     def label(column: int, finding: Definition) -> Label:
         if finding.name in kept:
             return replace(kept[finding.name], **vars(finding))
-        scalings, cut = (of_normal, None) if finding.name == NO_FINDING else (of_findings, threshold)
         rows = known[:, column]
-        # Other findings' scaling could lift one that was never learnt over the threshold.
-        scalings = scalings if rows.any() else [_UNSCALED] * 2
-        return _label(finding, scalings, cut, truth[rows, column] == 1, probabilities[rows, column])
+        held_out = truth[rows, column] == 1, probabilities[rows, column], groups[rows]
+        return _label(finding, (one_view[column], two_views[column]), usual_threshold, *held_out)
 
-    return FindingHead(tuple(label(column, finding) for column, finding in enumerate(schema)), weight)
+    labels = tuple(label(column, finding) for column, finding in enumerate(schema))
+    return FindingHead(labels, weight, derives_normal=derives_normal)
+
+
+def _normal_as_far_as_known(truth: Floats, schema: Schema) -> Floats:
+    """1 for a study whose main findings are known and that has no known pathology, and 0 for one that has."""
+    has_pathology = (truth[:, [finding.pathology for finding in schema]] == 1).any(axis=1)
+    is_open = np.isnan(truth[:, [finding.main for finding in schema]]).any(axis=1)
+    return np.where(is_open, np.nan, ~has_pathology).astype(np.float32)
+
+
+def _without_one_sided_groups(truth: Floats, groups: Integers, normal: int) -> Floats:
+    """A set of positives alone says how many are found, and nothing of how likely a finding is."""
+    truth, healthy = truth.copy(), np.arange(truth.shape[1]) == normal
+    for members in groups == np.unique(groups)[:, None]:
+        truth[np.ix_(members, ~(truth[members] == healthy).any(axis=0))] = np.nan
+    return truth
 
 
 def _label(
-    finding: Definition, scalings: Sequence[Scaling], threshold: float | None, truth: Flags, scores: Floats
+    finding: Definition,
+    scalings: Sequence[Scaling],
+    usual: float,
+    truth: Flags,
+    scores: Floats,
+    groups: Integers,
 ) -> Label:
-    area = auroc(truth, scores)
-    interval = None if area is None else bootstrap_interval(auroc, truth, scores)
+    area = auroc_within(truth, scores, groups)
+    interval = None if area is None else bootstrap_interval(auroc_within, truth, scores, groups)
+    is_skilled = truth.sum() >= _LEAST_POSITIVES and interval is not None and interval[0] > _LEAST_AUROC
+    threshold = None if finding.name == NO_FINDING else usual
+    if threshold and is_skilled:
+        # A rare finding is seldom likely, so the usual threshold would never call it. That one suits the main ones.
+        own = _best_threshold(scores, truth)
+        threshold = round(math.sqrt(own * usual), 3) if finding.main else own
     found = sensitivity(truth, scores >= threshold) if threshold else None
-    assessed = (
-        truth.sum() >= _LEAST_POSITIVES
-        and interval is not None
-        and interval[0] > _LEAST_AUROC
-        and (found is None or found >= _LEAST_SENSITIVITY)
-    )
+    assessed = is_skilled and (found is None or found >= _LEAST_SENSITIVITY)
     sensitive_threshold = threshold
     if threshold and assessed:
         aimed = round(float(np.quantile(scores[truth], 1 - _SENSITIVE_AIM)), 3)
@@ -122,24 +170,11 @@ def _label(
     )
 
 
-def _fit_scaling(logits: Floats, truth: Floats) -> tuple[Scaling, float]:
-    """Platt scaling of the known cells, and its loss. A pull towards no change keeps it sane on very few."""
-    known = ~np.isnan(truth)
-    logits, truth = logits[known], truth[known]
-
-    def loss(parameters: Floats) -> float:
-        slope, intercept = parameters
-        scaled = slope * logits.astype(np.float64) + intercept
-        return float((np.logaddexp(0, scaled) - truth * scaled).sum() + (slope - 1) ** 2 + intercept**2)
-
-    result = minimize(loss, [1.0, 0.0], bounds=[(0.1, 10), (-10, 10)])
-    return Scaling(*(round(float(value), 4) for value in result.x)), float(result.fun)
-
-
 def _best_threshold(probabilities: Floats, truth: Flags) -> float:
-    """The peak of F1, smoothed so that a few lucky studies do not place it."""
+    """The peak of the F-score, smoothed so that a few lucky studies do not place it."""
     if truth.sum() < _LEAST_FOR_A_THRESHOLD:
         return _USUAL_THRESHOLD
-    scores = np.array([micro_f1(truth, probabilities >= threshold) for threshold in _THRESHOLDS])
-    kernel = np.exp(-0.5 * ((_THRESHOLDS[:, None] - _THRESHOLDS) / _THRESHOLD_SMOOTHING) ** 2)
-    return float(_THRESHOLDS[(kernel @ scores / kernel.sum(axis=1)).argmax()])
+    called = probabilities >= expit(_THRESHOLD_LOGITS)[:, None]
+    scores = (called & truth).sum(axis=1) / (_MISS_COST * truth.sum() + called.sum(axis=1))
+    kernel = np.exp(-0.5 * ((_THRESHOLD_LOGITS[:, None] - _THRESHOLD_LOGITS) / _THRESHOLD_SMOOTHING) ** 2)
+    return round(float(expit(_THRESHOLD_LOGITS[(kernel @ scores / kernel.sum(axis=1)).argmax()])), 3)

@@ -78,7 +78,10 @@ def learn_findings(
         features = with_out_of_fold(features, out_of_fold, training, validation, data.schema)
     frontals = [study.views[0] for study in validation]
     inherited = teacher.inherited(unknown, frontals, features, data.schema) if teacher else None
-    head = calibrate(validation + training if out_of_fold else validation, features, data.schema, inherited)
+    held_out = validation + training if out_of_fold else validation
+    # A collection may keep its rarer findings in its larger files, and a small file looks softer.
+    strata = [2 * study.collection + images.is_large(study.views[0]) for study in held_out]
+    head = calibrate(held_out, features, data.schema, inherited, strata)
     if config.vision.places:
         head = with_sides(head, training, validation, features, parent)
     return Classifier(vision, activation_ranges(vision, sample) if in_int8 else {}, features, head, slot)

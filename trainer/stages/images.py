@@ -19,6 +19,9 @@ from kgrrg_sdk.imaging.preprocess import METHOD, prepare
 from kgrrg_sdk.imaging.reading import read_image
 from kgrrg_sdk.scheduling.parallel import parallel_map, worker_count
 
+#: Of the side of the model's input. A smaller image is soft beside the rest.
+LARGE = 0.75
+
 _BATCH = 16
 
 
@@ -28,7 +31,7 @@ class Images(Dataset[Tensor]):
 
     pixels: DiskRows  # [count, 1, size, size], fp16
     crops: DiskRows  # [count, 4]: the part of each stored image that its pixels show
-    sides: Tensor  # [count]: the shorter side of each stored image, in pixels
+    large: Tensor  # [count]: whether each stored image has about as many pixels as the model's input
     row_of: dict[Path, int]
     slot: Slot
 
@@ -47,9 +50,9 @@ class Images(Dataset[Tensor]):
         """The images of `paths`: [count, 1, size, size]."""
         return self.pixels.take(self.rows(paths)).float()
 
-    def side(self, path: Path) -> int:
-        """The shorter side of the image as stored, in pixels."""
-        return int(self.sides[self.row_of[path]])
+    def is_large(self, path: Path) -> bool:
+        """Whether the image as stored has nearly all the detail that the model's input can hold."""
+        return bool(self.large[self.row_of[path]])
 
     def batches(self, paths: Sequence[Path]) -> DataLoader[Tensor]:
         """The images of `paths` as they are, a few at a time."""
@@ -63,7 +66,7 @@ def load_images(studies: Sequence[Study], size: int, workspace: Workspace) -> Im
     slot = workspace.slot("films", METHOD, size, files)
     stored = slot.cached_rows(len(paths), _prepare_all(paths, size))
     sides, row_of = stored["sides"].take(range(len(paths))), {path: row for row, path in enumerate(paths)}
-    return Images(stored["pixels"], stored["crops"], sides, row_of, slot)
+    return Images(stored["pixels"], stored["crops"], sides >= LARGE * size, row_of, slot)
 
 
 def _prepare_all(paths: list[Path], size: int) -> Iterator[Tensors]:

@@ -27,7 +27,6 @@ from kgrrg_sdk.findings.film import AP_VIEW, CHILD
 logger = logging.getLogger(__name__)
 
 _LEAST_FILMS = 20  # with outlines, or with a trait and without, for it to be learnt
-_LARGE = 0.7  # of the model's input
 # Of each batch. Adults in small files are there so that a child is not known by a small file.
 _SHARES = {"outlined": 0.25, "child": 0.15, "small": 0.1, "other": 0.5}
 _ORGAN_WEIGHT, _TRAIT_WEIGHT = 6.0, 3.0
@@ -54,9 +53,9 @@ def train_surveyor(
     seed_stage(config.seed, "surveyor")
     surveyor = Surveyor(config.vision)
     surveyor.encoder.backbone.load_state_dict(encoder.backbone.state_dict())
-    surveyor.encoder.freeze(encoder.gate_stages)
+    surveyor.encoder.freeze(min(encoder.stem_stages + 1, encoder.stages - 1))
     surveyor.to(memory_format=torch.channels_last)
-    chances = _chances(training, images, size)
+    chances = _chances(training, images)
 
     def epoch_of(number: int) -> Epoch[list[Study], SurveyLesson]:
         batches = settings.steps_per_epoch
@@ -91,18 +90,14 @@ def train_surveyor(
     round_as_stored(surveyor.requires_grad_(False))
     if not (organs := has_outlines(training)):
         logger.warning("too few films have masks of lungs and heart, so the model gives no zone and no ratio")
-    return surveyor, SurveyHead(organs, _thresholds(surveyor, training, validation, images, size))
+    return surveyor, SurveyHead(organs, _thresholds(surveyor, training, validation, images))
 
 
 def _is_outlined(study: Study) -> bool:
     return bool(study.organs and study.organs.mask)
 
 
-def _is_large(study: Study, images: Images, size: int) -> bool:
-    return images.side(study.frontals[0]) >= _LARGE * size
-
-
-def _chances(studies: Sequence[Study], images: Images, size: int) -> Tensor:
+def _chances(studies: Sequence[Study], images: Images) -> Tensor:
     """Each kind of film gets its share, and small collections more than theirs, so that none stands for a kind."""
     rows: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for row, study in enumerate(studies):
@@ -111,7 +106,7 @@ def _chances(studies: Sequence[Study], images: Images, size: int) -> Tensor:
         elif known_traits(study)[CHILD] == 1:
             kind = "child"
         else:
-            kind = "other" if _is_large(study, images, size) else "small"
+            kind = "other" if images.is_large(study.frontals[0]) else "small"
         rows[kind][study.collection].append(row)
     chances = torch.zeros(len(studies))
     for kind, collections in rows.items():
@@ -123,10 +118,10 @@ def _chances(studies: Sequence[Study], images: Images, size: int) -> Tensor:
 
 @torch.no_grad()
 def _thresholds(
-    surveyor: Surveyor, training: Sequence[Study], validation: Sequence[Study], images: Images, size: int
+    surveyor: Surveyor, training: Sequence[Study], validation: Sequence[Study], images: Images
 ) -> dict[str, float | None]:
     """Each is high enough that few held-out films without the trait pass it. None for one that was not learnt."""
-    held_out = [study for study in validation if _is_large(study, images, size)] or list(validation)
+    held_out = [study for study in validation if images.is_large(study.frontals[0])] or list(validation)
     held_out = held_out[:: 1 + len(held_out) // _HELD_OUT_FILMS]
     batches = images.batches([study.frontals[0] for study in held_out])
     scores = torch.cat([surveyor(batch[:, 0].to(accelerator().device))[1].cpu() for batch in batches]).numpy()

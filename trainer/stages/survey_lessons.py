@@ -17,6 +17,7 @@ from kgrrg.trainer.data import annotations
 from kgrrg.trainer.data.organ_columns import read_organ_mask
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.model.surveyor import TRAITS
+from kgrrg.trainer.stages.images import LARGE
 from kgrrg_sdk.errors import UnsuitableImageError
 from kgrrg_sdk.findings.film import AP_VIEW, CHILD, FAULTS, MIRROR_IMAGE
 from kgrrg_sdk.imaging.preprocess import prepare, resize, robust_range, shrink
@@ -25,7 +26,6 @@ from kgrrg_sdk.imaging.reading import read_image
 _SPOILT_SHARE, _TRACE_SHARE, _MIRRORED_SHARE = 0.55, 0.3, 0.25
 _CUT_SHARE, _HAZY_SHARE = 0.25, 0.3  # of the outlined films, which are few, and mostly whole and clear
 _MASK_SHRINK = 4  # no feature map that outlines are read from is finer
-_LEAST_SHARP_SIDE = 0.7  # of the model's input: a smaller file is soft whether it was blurred or not
 
 
 class SurveyLesson(NamedTuple):
@@ -68,7 +68,7 @@ def _changed(study: Study, size: int, random: Generator) -> SurveyLesson:
         else None
     )
     traits = dict.fromkeys(FAULTS, 0.0) | known_traits(study)
-    if min(picture.size) < _LEAST_SHARP_SIDE * size:
+    if min(picture.size) < LARGE * size:  # It is soft whether it was blurred or not.
         traits["blurred"] = math.nan
     fault = str(random.choice(list(FAULTS))) if random.random() < _SPOILT_SHARE else None
     if mask and fault == "photographed":  # It would move the organs.

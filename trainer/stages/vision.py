@@ -27,7 +27,6 @@ _SCALES = (2 / 3, 5 / 6)
 _CELL = 32  # pixels: with whole cells, the maps of all stages line up
 _MAIN_FINDING_WEIGHT, _CODE_WEIGHT = 3.0, 0.4
 _PROBE_IMAGES, _PROBE_FREEDOM = 2000, 0.05  # scikit-learn's C, for features of unit variance
-_LEAST_CLOSE_UP_SIDE = 0.75  # of the model's input: a smaller file holds nothing that the overview lacks
 # The close-up starts from the overview and costs four times as much an image, so it takes this share of each.
 _CLOSE_UP_RATE, _CLOSE_UP_BATCH, _CLOSE_UP_NORMALS, _CLOSE_UP_LATERALS = 0.5, 0.5, 0.6, 0.15
 
@@ -63,8 +62,7 @@ class VisionTrainer:
                 self._start_new_labels(close_up, studies, targets)
             else:
                 close_up.start_from(encoder)
-            least = _LEAST_CLOSE_UP_SIDE * close_up.image_size
-            large = [study for study in studies if min(map(self.images.side, study.images)) >= least]
+            large = [study for study in studies if all(map(self.images.is_large, study.images))]
             settings = _for_close_up(settings, self.config.vision_training.epochs)
             slot = self._fit(close_up, large or studies, targets, f"{stage}-close-up", settings, slot)
             encoder.close_up = close_up
