@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import timm
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -73,14 +72,16 @@ def main() -> None:
     model, settings = checkpoint.model, checkpoint.record.description
     pixels = torch.zeros(1, 2, settings.image_size, settings.image_size)
     vectors = torch.zeros(1, settings.retrieval.most_entities, checkpoint.record.sizes.encoder_width)
-    given = (model.vision(pixels).tokens, vectors, vectors[..., 0], torch.zeros(1, 14, dtype=torch.long))
+    given = (
+        model.vision(pixels).tokens,
+        vectors,
+        vectors[..., 0],
+        torch.zeros(1, checkpoint.record.sizes.labels, dtype=torch.long),
+    )
     fused = model.fusion(*given)
     tokens = torch.zeros(
         1, int(np.median([len(r.text.split()) + len(r.sentences) + 1 for r in reports])), dtype=torch.long
     )
-    backbone, in_float = checkpoint.record.config.vision.backbone, range(model.vision.stem_stages)
-    stem_alone = timm.create_model(backbone, features_only=True, in_chans=1, out_indices=in_float)
-    stem = products_in(lambda: stem_alone(pixels.transpose(0, 1)))
     keys = products_in(
         lambda: [layer.memory_attention.keys_and_values(fused) for layer in model.decoder.stack]
     )
@@ -88,8 +89,8 @@ def main() -> None:
     least = {
         "read_full_size": 2 * 2 * np.prod(FULL_SIZE) / bytes_a_ms,  # copied from the file, and then summed
         "gate": products_in(lambda: model.inspector.probabilities(pixels[0])) / fp32[1],
-        "vision": stem / fp32[options.threads]
-        + (products_in(lambda: model.vision(pixels)) - stem) / int8[options.threads],
+        "vision": products_in(lambda: (model.vision(pixels), model.surveyor and model.surveyor(pixels[:, 0])))
+        / fp32[options.threads],
         "retrieve": checkpoint.knowledge.index.log_distributions.nbytes / bytes_a_ms,
         "fuse": (products_in(lambda: model.fusion(*given)) - folded + keys) / int8[1],
         "decode": (products_in(lambda: model.decoder(tokens, fused)) - keys) / int8[1],

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from kgrrg.trainer.checkpoint import CHECKPOINT, DEFAULT_CHECKPOINT, Checkpoint, Record
-from kgrrg.trainer.config import PRESETS, Config
+from kgrrg.trainer.config import PRESETS, Config, VisionConfig
 from kgrrg.trainer.data.joining import merged_schema
 from kgrrg.trainer.data.site_findings import plain_definition
 from kgrrg.trainer.data.study import DataSet
@@ -90,7 +90,10 @@ class Start:
 
     def fitted(self, config: Config, data: DataSet) -> Config:
         """`config` for fine-tuning. A small set is cross-validated, so that all of it places the thresholds."""
-        if _form(config) != _form(self.checkpoint.record.config):
+        given = self.checkpoint.record.config
+        if config.vision in (VisionConfig(), PRESETS["compact"].vision):  # The caller chose no encoder.
+            config = replace(config, vision=given.vision, survey_training=given.survey_training)
+        if _form(config) != _form(given):
             raise ValueError(
                 "fine-tuning keeps the checkpoint's sizes and pretrained parts; see `settings_of`"
             )
@@ -98,7 +101,6 @@ class Start:
         if self.keeps_gate and len({study.patient for study in data.training}) >= 2 * _FOLDS:
             folds = replace(folds, folds=folds.folds or _FOLDS)
         training = replace(training, learning_rate=_GENTLER * training.learning_rate)
-        given = self.checkpoint.record.config
         return replace(
             config,
             vision_training=training,

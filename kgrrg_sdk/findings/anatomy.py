@@ -16,7 +16,8 @@ LEFT_LUNG, RIGHT_LUNG, HEART = range(3)
 
 _INSIDE = 0.5
 _LEAST_AREA = 0.025  # of the image, for an organ to count as found
-_MOST_BLUR = 0.2  # the share of an organ's map that may lie outside its outline
+# The share of an organ's map that may lie outside its outline. A sharp edge alone leaves about 0.13 there.
+_MOST_BLUR_TO_MEASURE, _MOST_BLUR = 0.17, 0.25
 # Of an edge. A lung that only touches it, as at a costophrenic angle, is whole enough.
 _LONGEST_CONTACT = 0.15
 _POSSIBLE_RATIOS = 0.25, 0.85
@@ -48,9 +49,9 @@ class Anatomy:
 
     @property
     def lungs(self) -> Extent | None:
-        """Of both together. None unless both were found."""
+        """Of both together. None unless both were found, with clear outlines."""
         one, other = self.extent(LEFT_LUNG), self.extent(RIGHT_LUNG)
-        if not (one and other):
+        if not (one and other) or max(map(_blur, self.organs[:HEART])) > _MOST_BLUR:
             return None
         return Extent(*np.minimum(one[:2], other[:2]).tolist(), *np.maximum(one[2:], other[2:]).tolist())
 
@@ -65,7 +66,7 @@ class Anatomy:
     def measurements(self, geometry: Geometry, magnified: bool) -> Measurements:
         """The heart's width over the lungs'. Empty if an outline is unclear, or runs out of the frame."""
         heart, lungs = self.extent(HEART), self.lungs
-        if not (heart and lungs) or self.is_cut_off or max(map(_blur, self.organs)) > _MOST_BLUR:
+        if not (heart and lungs) or self.is_cut_off or max(map(_blur, self.organs)) > _MOST_BLUR_TO_MEASURE:
             return Measurements()
         ratio = (heart.right - heart.left) / (lungs.right - lungs.left)
         if not _POSSIBLE_RATIOS[0] < ratio < _POSSIBLE_RATIOS[1]:

@@ -12,6 +12,8 @@ from dicom_files import dicom_bytes, twelve_bit
 from kgrrg.export.bundle import export_bundle
 from kgrrg.export.fp16 import with_rounding
 from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT
+from kgrrg.trainer.data.annotations import CHILD
+from kgrrg.trainer.data.folders import load_folder
 from kgrrg.trainer.data.iu import load_iu
 from kgrrg.trainer.evaluation.defects import find_defects
 from kgrrg.trainer.evaluation.evaluate import evaluate
@@ -97,10 +99,22 @@ def test_a_hip_is_not_used_as_the_lateral_view(shared, reporter, chest):
     assert "so it was not used" in report.warnings[0]
 
 
+def test_limbs_are_refused_and_children_are_warned_of(shared, reporter):
+    limbs, children = (
+        [
+            said_of(reporter, study.frontals[0])
+            for study in load_folder(shared / name, CHILD).split("val", "test")
+        ]
+        for name in ("limbs", "children")
+    )
+    assert {status for status, _ in limbs} == {"refused"}
+    assert np.mean([status == "refused" or "a child's" in said for status, said in children]) >= 0.95
+
+
 def test_all_forms_agree(shared, reporter):
     paths = sorted((shared / "forms" / "same").iterdir())
     probabilities = np.array([[f.probability for f in reporter.generate(path).findings] for path in paths])
-    assert np.ptp(probabilities, axis=0).max() <= 0.05
+    assert np.ptp(probabilities, axis=0).max() <= 0.04
 
 
 def test_bad_forms_are_refused(shared, reporter):

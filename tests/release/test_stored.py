@@ -1,4 +1,4 @@
-"""What 12b2a3a stored still opens whole. `write_stored.py` made it, and its results, with that commit."""
+"""What each release stored still opens whole. `write_stored.py` made it, and its results, with that commit."""
 
 import json
 from dataclasses import asdict
@@ -17,14 +17,14 @@ from kgrrg_sdk.formats import to_json
 from kgrrg_sdk.services import Node, NodeSettings, Peer, spooled_studies
 from peers import Pacs, wait_for
 
-RELEASE = Path(__file__).parent / "12b2a3a"
+RELEASES = ["12b2a3a", "5a0682d"]  # of model formats 1 and 2
 ROUNDING = 0.03  # of int8 probabilities, between processors
 
 
-@pytest.fixture
-def expected(tmp_path, monkeypatch):
+@pytest.fixture(params=RELEASES)
+def expected(request, tmp_path, monkeypatch):
     """Its results. The stored folders are in the working folder, as they were then."""
-    monkeypatch.chdir(unpack(RELEASE, tmp_path))
+    monkeypatch.chdir(unpack(Path(__file__).parent / request.param, tmp_path))
     return json.loads(Path("expected.json").read_text())
 
 
@@ -82,6 +82,7 @@ def test_the_checkpoint_gives_the_same_outputs(expected):
     torch.testing.assert_close(now, {name: then[name] for name in now}, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("expected", RELEASES[:1], indirect=True)  # Format 2 passes through the same code.
 def test_the_checkpoint_exports_to_the_same_drafts(expected):
     succeed("export", "checkpoint", "--no-encoder", "--output", "exported")
     assert_same_drafts(drafted("exported", expected), expected)

@@ -28,6 +28,9 @@ Ranges = dict[str, tuple[float, float]]
 _STEM_STRIDE = 4
 _GATE_CELLS = 3  # one mean over the image would put a hip nearer than a bedside chest
 _DETAIL_STRIDE, _DETAIL_WIDTH = 16, 96
+_CLOSE_UP_SHARE = (
+    0.4  # under half, since the close-up has learnt from fewer films and is lost on a small file
+)
 
 
 class ViewFeatures(NamedTuple):
@@ -84,7 +87,7 @@ class VisionEncoder(nn.Module):
         self.close_up = None
         if self.shrink > 1:
             self.close_up = VisionEncoder(replace(config, overview_shrink=1), labels, pretrained, weights)
-            self.register_buffer("close_up_share", torch.full([labels], 0.5))
+            self.register_buffer("close_up_share", torch.full([labels], _CLOSE_UP_SHARE))
 
     def forward(self, pixels: Tensor) -> ViewFeatures:
         """Encode `pixels`: [batch, views, size, size]."""
@@ -175,7 +178,7 @@ class VisionEncoder(nn.Module):
         self.head.out_features += count
         if self.close_up:
             self.close_up.head.out_features += count
-            self.close_up_share = F.pad(self.close_up_share, (0, count), value=0.5)
+            self.close_up_share = F.pad(self.close_up_share, (0, count), value=_CLOSE_UP_SHARE)
 
     @property
     def label_parameters(self) -> list[str]:

@@ -26,7 +26,6 @@ _LEAST_SENSITIVITY = 0.2  # a finding that ranks well but is never called is sti
 _SENSITIVE_AIM = 0.85
 _LATERAL_WEIGHTS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 _THRESHOLD_LOGITS, _THRESHOLD_SMOOTHING = np.arange(-90, 1) / 20, 0.25  # from 0.011 to 0.5
-_MISS_COST = 1.0  # beside a false alarm: the square of the F-score's beta
 _USUAL_THRESHOLD, _LEAST_FOR_A_THRESHOLD = 0.25, 15  # positives of all main findings together
 _UNSCALED = Scaling(1.0, 0.0)
 
@@ -171,10 +170,10 @@ def _label(
 
 
 def _best_threshold(probabilities: Floats, truth: Flags) -> float:
-    """The peak of the F-score, smoothed so that a few lucky studies do not place it."""
+    """The peak of F1, smoothed so that a few lucky studies do not place it."""
     if truth.sum() < _LEAST_FOR_A_THRESHOLD:
         return _USUAL_THRESHOLD
     called = probabilities >= expit(_THRESHOLD_LOGITS)[:, None]
-    scores = (called & truth).sum(axis=1) / (_MISS_COST * truth.sum() + called.sum(axis=1))
+    scores = (called & truth).sum(axis=1) / (truth.sum() + called.sum(axis=1))
     kernel = np.exp(-0.5 * ((_THRESHOLD_LOGITS[:, None] - _THRESHOLD_LOGITS) / _THRESHOLD_SMOOTHING) ** 2)
     return round(float(expit(_THRESHOLD_LOGITS[(kernel @ scores / kernel.sum(axis=1)).argmax()])), 3)

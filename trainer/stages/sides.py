@@ -17,7 +17,7 @@ from kgrrg_sdk.imaging.geometry import Geometry
 _GRID = 64
 _LEAST_MARKS = 20  # of a finding in training; and of all that are found in validation
 _SHARES = (0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
-_USUAL_SHARE, _LEAST_RIGHT = 0.9, 0.96
+_USUAL_SHARE, _LEAST_RIGHT = 0.9, 0.95
 
 
 def with_sides(

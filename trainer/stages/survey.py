@@ -31,7 +31,7 @@ _LEAST_FILMS = 20  # with outlines, or with a trait and without, for it to be le
 _SHARES = {"outlined": 0.25, "child": 0.15, "small": 0.1, "other": 0.5}
 _ORGAN_WEIGHT, _TRAIT_WEIGHT = 6.0, 3.0
 _HELD_OUT_FILMS = 1200
-_FALSE_ALARMS = {CHILD: 0.01, AP_VIEW: 1.0}  # of held-out films; a wrong view costs only a remark
+_FALSE_ALARMS = {CHILD: 0.007, AP_VIEW: 1.0}  # of held-out films; a wrong view costs only a remark
 _USUAL_FALSE_ALARMS, _LEAST_THRESHOLD = 0.004, 0.5
 
 

@@ -129,3 +129,42 @@ def test_folds_keep_a_patient_together_and_share_out_rare_labels():
         3,
         3,
     ]
+
+
+def test_an_enriched_set_does_not_raise_the_probabilities(world):
+    logits, studies = world
+    ill = [row for row, s in enumerate(studies) if "cardiomegaly" in s.labels]
+    others = frozenset(LABELS[1:]) - {"cardiomegaly"}
+    rows = [*range(600), *ill * 4, *range(600), *ill * 3]
+    numbers = [1] * 600 + [2] * (4 * len(ill) + 600) + [3] * 3 * len(ill)
+    joined = [
+        replace(
+            study(place, studies[row].labels),
+            collection=number,
+            unknown=others if number == 3 else frozenset(),
+        )
+        for place, (row, number) in enumerate(zip(rows, numbers, strict=True))
+    ]
+    head = calibrate(joined, features_of(joined, logits[rows]), STANDARD)
+    found = np.array([study_probabilities(head, row[None])[2] for row in logits])
+    assert found.mean() == pytest.approx(len(ill) / 600, abs=0.015)
+
+
+def test_knowing_the_collection_is_no_skill():
+    studies = [
+        replace(study(n, ["edema"] * (n % (2 if n < 200 else 50) == 0)), collection=n // 200)
+        for n in range(400)
+    ]
+    logits = np.random.default_rng(0).normal(size=(400, len(LABELS))) + 5.0 * (np.arange(400) < 200)[:, None]
+    edema = calibrate(studies, features_of(studies, logits), STANDARD).labels[LABELS.index("edema")]
+    assert (edema.positives, edema.assessed) == (104, False)
+    assert edema.auroc == pytest.approx(0.5, abs=0.1)
+
+
+def test_where_no_study_is_known_to_be_normal_that_follows_from_the_findings(world):
+    logits, studies = world
+    studies = [replace(s, skipped=frozenset({"no_finding"})) for s in studies]
+    head = calibrate(studies, features_of(studies, logits), STANDARD)
+    normal = np.array([study_probabilities(head, row[None])[0] for row in logits])
+    assert head.derives_normal
+    assert np.abs(normal - (1 - expit(logits[:, 1:-1])).prod(axis=1)).mean() < 0.05
