@@ -36,10 +36,11 @@ def loader_workers() -> int:
     return 0 if machine.device.type == "cpu" else max(0, min(_MOST_WORKERS, spare))
 
 
-def fast_on_cpu() -> AbstractContextManager[object]:
-    """bf16 on a CPU that computes in it. Emulated, it is slower than fp32."""
+def fast_on_cpu(network: torch.nn.Module) -> AbstractContextManager[object]:
+    """bf16 on a CPU that computes in it. Emulated, or in depthwise convolutions, it is slower than fp32."""
     native = torch.cpu.get_capabilities().get("avx512_bf16")
-    return torch.autocast("cpu", torch.bfloat16) if native else nullcontext()
+    dense = all(getattr(layer, "groups", 1) == 1 for layer in network.modules())
+    return torch.autocast("cpu", torch.bfloat16) if native and dense else nullcontext()
 
 
 def keep_freed_memory() -> None:

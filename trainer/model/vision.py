@@ -99,12 +99,11 @@ class VisionEncoder(nn.Module):
             logits = logits + self.close_up_share * (close.logits - logits)
             cells = _resized(cells, close.cells)
             cells = cells + self.close_up_share[:, None, None] * (close.cells - cells)
-        layout = F.avg_pool2d(early, early.shape[-1] // _GATE_CELLS)[..., :_GATE_CELLS, :_GATE_CELLS]
         tokens = F.avg_pool2d(top, self.token_pool).flatten(2).transpose(1, 2)
         return ViewFeatures(
             tokens.reshape(batch, views, self.tokens_per_view, self.channels),
             logits.reshape(batch, views, labels),
-            layout.reshape(batch, views, self.embedding_width),
+            _layout(early).reshape(batch, views, self.embedding_width),
             cells.flatten(2).transpose(1, 2).reshape(batch, views, cells.shape[2] * cells.shape[3], labels),
         )
 
@@ -129,6 +128,10 @@ class VisionEncoder(nn.Module):
     def pooled(self, images: Tensor) -> Tensor:
         """The finding head's input for `images`: [count, 1, size, size]."""
         return self.read(self.shrunk(images)).top.mean((2, 3))
+
+    def embedding(self, images: Tensor) -> Tensor:
+        """What the gate reads of `images`, [count, 1, size, size], without the cost of the close-up."""
+        return _layout(self.read(self.shrunk(images)).early).flatten(1)
 
     def accepts(self, size: int) -> bool:
         """Whether the backbone runs on images of this other size too."""
@@ -230,6 +233,10 @@ def _detail_head(channels: int, labels: int) -> nn.Sequential:
     nn.init.zeros_(last.weight)
     first = nn.Conv2d(channels, _DETAIL_WIDTH, 3, padding=1, bias=False)
     return nn.Sequential(first, nn.BatchNorm2d(_DETAIL_WIDTH), nn.ReLU(), last)
+
+
+def _layout(early: Tensor) -> Tensor:
+    return F.avg_pool2d(early, early.shape[-1] // _GATE_CELLS)[..., :_GATE_CELLS, :_GATE_CELLS]
 
 
 def _resized(cells: Tensor, like: Tensor) -> Tensor:

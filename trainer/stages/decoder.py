@@ -124,7 +124,7 @@ class DecoderTrainer:
 
     def _summed_loss(self, batch: Batch) -> Tensor:
         text = batch.text.to(accelerator().device)
-        with fast_on_cpu():
+        with fast_on_cpu(self.model.decoder):
             logits = self.model.decoder(text[:, :-1].clamp(min=0), self._memory(batch))
         return F.cross_entropy(
             logits.float().flatten(0, 1), text[:, 1:].flatten(), ignore_index=_PADDING, reduction="sum"

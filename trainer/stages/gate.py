@@ -104,7 +104,7 @@ def fit_prototypes(
         found = []
         for pixels in images.batches(paths):
             pixels = as_bedside(augment(pixels, strength=1.5)) if bedside else pixels
-            found.append(encoder(pixels.to(device)).embedding[:, 0].cpu())
+            found.append(encoder.embedding(pixels.to(device)).cpu())
         return F.normalize(torch.cat(found))
 
     def centres(paths: list[Path]) -> Tensor:

@@ -45,7 +45,7 @@ class Learner(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """A logit for each target and a map for each label, from `images` as the network sees them."""
         images = images.to(self.biases.device, memory_format=torch.channels_last)
-        with fast_on_cpu():
+        with fast_on_cpu(self):
             _, top, cells, logits = self.encoder.read(images, _DROPOUT * self.training)
         codes = self.code_head(F.dropout(top.float().mean((2, 3)), _DROPOUT, self.training))
         return torch.cat([logits.float(), codes[:, :-1]], dim=1), cells

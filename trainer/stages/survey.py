@@ -68,7 +68,7 @@ def train_surveyor(
 
     def loss_of(lesson: SurveyLesson) -> Tensor:
         films, masks, wanted = (part.to(accelerator().device) for part in lesson)
-        with fast_on_cpu():
+        with fast_on_cpu(surveyor):
             organs, traits = surveyor.logits(
                 films.to(memory_format=torch.channels_last), slice(max(2, len(masks)))
             )
