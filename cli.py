@@ -37,6 +37,13 @@ class ReportFormat(StrEnum):
     sr = "sr"
     fhir = "fhir"
     html = "html"
+    key_image = "key-image"
+    measurements = "measurements"
+
+
+class Style(StrEnum):
+    plain = "plain"
+    free = "free"
 
 
 class Device(StrEnum):
@@ -100,6 +107,48 @@ Key = Annotated[Path | None, Option(help="The certificate's private key.", rich_
 Authority = Annotated[
     Path | None, Option(help="Peers must show a certificate signed by this one.", rich_help_panel="TLS")
 ]
+StyleOption = Annotated[
+    Style, Option(help="`plain` says only what was assessed. `free` is a radiologist's usual prose.")
+]
+Template = Annotated[
+    Path | None, Option(help="A TOML file of headings and normal sentences.", rich_help_panel="Site")
+]
+Critical = Annotated[
+    str | None,
+    Option(
+        metavar="NAME,…",
+        help="The findings that are critical.",
+        show_default="pneumothorax",
+        rich_help_panel="Site",
+    ),
+]
+Codes = Annotated[Path | None, Option(help="A TOML file of your codes for findings.", rich_help_panel="Site")]
+ExpectHash = Annotated[
+    str | None, Option(help="Refuse to start with any other bundle.", rich_help_panel="Site")
+]
+Identifiers = Annotated[
+    bool,
+    Option("--identifiers", help="Put the accession number and patient ID in JSON.", rich_help_panel="Site"),
+]
+
+
+def _read_config(context: typer.Context, file: Path | None) -> None:
+    if file:
+        from kgrrg_sdk.console.config_file import defaults_in
+        from kgrrg_sdk.errors import SettingsError
+
+        with _wrong_call(SettingsError):
+            context.default_map = defaults_in(Path(file), context.command.params)
+
+
+Config = Annotated[
+    Path | None,
+    Option(help="A TOML file of these options. A flag outranks it.", callback=_read_config, is_eager=True),
+]
+
+
+def _route(help: str, *flags: str, **more: Any) -> Any:
+    return Option(*flags, help=help, rich_help_panel="Further deliveries", **more)
 
 
 def _part(help: str) -> Any:
@@ -148,29 +197,46 @@ def generate(
     ] = False,
     force: Force = False,
     threads: Threads = None,
+    indication: Annotated[
+        str | None, Option(help="Shown in each draft.", show_default="the header's")
+    ] = None,
+    technique: Annotated[str | None, Option(help="Likewise.", show_default="the header's views")] = None,
+    style: StyleOption = Style.plain,
+    template: Template = None,
+    critical: Critical = None,
+    codes: Codes = None,
+    expect_hash: ExpectHash = None,
+    identifiers: Identifiers = False,
+    config: Config = None,
 ) -> None:
     """Draft a report for each study. Exits with 1 if any was refused or failed."""
     # Drafting gives NumPy's BLAS no work, and its threads would spin through start-up.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with _plain_errors():
-        reporter = _open_reporter(model, device, threads, operating_point)
-        from kgrrg_sdk.console.generate import GenerateCommand, NeedsFolderError
+        reporter = _open_reporter(
+            model, device, threads, operating_point, style, template, critical, codes, expect_hash
+        )
+        from kgrrg_sdk.console.generate import GenerateCommand, WrongCallError
 
-        with _wrong_call(NeedsFolderError):
-            if not GenerateCommand(format, output, beam, same_study, force).run(
-                reporter, paths, sys.stdout, sys.stderr
-            ):
+        with _wrong_call(WrongCallError):
+            command = GenerateCommand(
+                format, output, beam, same_study, force, indication, technique, identifiers
+            )
+            if not command.run(reporter, paths, sys.stdout, sys.stderr):
                 raise typer.Exit(1)
 
 
 @app.command()
 def listen(
     port: Annotated[int, Option(min=0, max=65535, help="For DICOM, such as 11112.")],
-    spool: Annotated[Path, Option(help="Where images and SRs are kept. A restart carries on from it.")],
+    spool: Annotated[Path, Option(help="Where images and results are kept. A restart carries on from it.")],
     output: Annotated[
-        Path | None, Option(help="Write each SR here.", show_default="SPOOL/drafts, unless --send is given")
+        Path | None,
+        Option(help="Write each DICOM object here.", show_default="SPOOL/drafts, unless --send is given"),
     ] = None,
-    send: Annotated[str | None, Option(metavar="AE@HOST:PORT", help="Send each SR to this PACS.")] = None,
+    send: Annotated[
+        str | None, Option(metavar="AE@HOST:PORT", help="Send each DICOM object to this PACS.")
+    ] = None,
     host: Host = "127.0.0.1",
     title: Annotated[str, Option(help="This node's AE title.")] = "KGRRG",
     allow: Annotated[
@@ -197,11 +263,38 @@ def listen(
     device: DeviceOption = Device.auto,
     operating_point: OperatingPoint = Thresholds.balanced,
     threads: Threads = None,
+    objects: Annotated[str, Option(metavar="KIND,…", help="Of sr, key-image and measurements.")] = "sr",
+    hl7: Annotated[str | None, _route("Send an ORU^R01 by MLLP.", metavar="HOST:PORT")] = None,
+    hl7_names: Annotated[
+        str | None, _route("MSH-3 to MSH-6, with commas between.", show_default="KGRRG")
+    ] = None,
+    hl7_tls: Annotated[bool, _route("Call it over TLS.", "--hl7-tls")] = False,
+    fhir: Annotated[str | None, _route("Post a transaction to this FHIR R4 base.", metavar="URL")] = None,
+    fhir_token_file: Annotated[
+        Path | None, _route("Its bearer token.", show_default="$KGRRG_FHIR_TOKEN")
+    ] = None,
+    fhir_patient_system: Annotated[str | None, _route("Its system for patient IDs.", metavar="URI")] = None,
+    fhir_accession_system: Annotated[str | None, _route("And for accession numbers.", metavar="URI")] = None,
+    webhook: Annotated[str | None, _route("Post each study's JSON, refusals too.", metavar="URL")] = None,
+    webhook_token_file: Annotated[
+        Path | None, _route("Its bearer token.", show_default="$KGRRG_WEBHOOK_TOKEN")
+    ] = None,
+    webhook_secret_file: Annotated[
+        Path | None, _route("Sign with this.", show_default="$KGRRG_WEBHOOK_SECRET")
+    ] = None,
+    style: StyleOption = Style.plain,
+    template: Template = None,
+    critical: Critical = None,
+    codes: Codes = None,
+    expect_hash: ExpectHash = None,
+    identifiers: Identifiers = False,
+    config: Config = None,
 ) -> None:
-    """Run a DICOM node: take studies by C-STORE, and send or save each draft as an SR."""
+    """Run a DICOM node: take studies by C-STORE, and deliver each draft."""
     with _plain_errors(extra="server"):
-        from kgrrg_sdk.services import NodeSettings, Peer, Tls, WebSettings
-        from kgrrg_sdk.services.running import Site, find_token, run_services
+        from kgrrg_sdk.formats import IdentifierSystems
+        from kgrrg_sdk.services import Hl7Peer, NodeSettings, Peer, Tls, WebSettings
+        from kgrrg_sdk.services.running import Site, find_endpoint, find_secret, find_token, run_services
 
         with _wrong_call(ValueError):
             tls = Tls(tls_cert, tls_key, tls_ca)
@@ -218,14 +311,27 @@ def listen(
                 tls=tls,
                 send_tls=send_tls,
                 force=force,
+                objects=_listed(objects),
+                hl7=None if hl7 is None else Hl7Peer.parse(hl7, hl7_names, hl7_tls),
+                fhir=find_endpoint(fhir, fhir_token_file, "KGRRG_FHIR_TOKEN"),
+                fhir_systems=IdentifierSystems(fhir_patient_system, fhir_accession_system),
+                webhook=find_endpoint(webhook, webhook_token_file, "KGRRG_WEBHOOK_TOKEN"),
+                webhook_secret=find_secret(webhook_secret_file, "KGRRG_WEBHOOK_SECRET"),
+                identifiers=identifiers,
             )
             site = None
             if http_port is not None:
                 web = WebSettings(
-                    token=find_token(token_file), max_upload_bytes=max_upload_mb * 10**6, queue=queue
+                    token=find_token(token_file),
+                    max_upload_bytes=max_upload_mb * 10**6,
+                    queue=queue,
+                    identifiers=identifiers,
                 )
                 site = Site(host, http_port, web, tls)
-        run_services(_open_reporter(model, device, threads, operating_point), settings, site)
+        reporter = _open_reporter(
+            model, device, threads, operating_point, style, template, critical, codes, expect_hash
+        )
+        run_services(reporter, settings, site)
 
 
 @app.command()
@@ -242,6 +348,13 @@ def serve(
     device: DeviceOption = Device.auto,
     operating_point: OperatingPoint = Thresholds.balanced,
     threads: Threads = None,
+    style: StyleOption = Style.plain,
+    template: Template = None,
+    critical: Critical = None,
+    codes: Codes = None,
+    expect_hash: ExpectHash = None,
+    identifiers: Identifiers = False,
+    config: Config = None,
 ) -> None:
     """Run the HTTP API and the review page."""
     with _plain_errors(extra="server"):
@@ -250,25 +363,38 @@ def serve(
 
         with _wrong_call(ValueError):
             settings = WebSettings(
-                token=find_token(token_file), max_upload_bytes=max_upload_mb * 10**6, queue=queue
+                token=find_token(token_file),
+                max_upload_bytes=max_upload_mb * 10**6,
+                queue=queue,
+                identifiers=identifiers,
             )
             site = Site(host, port, settings, Tls(tls_cert, tls_key, tls_ca))
-        run_services(_open_reporter(model, device, threads, operating_point), None, site)
+        reporter = _open_reporter(
+            model, device, threads, operating_point, style, template, critical, codes, expect_hash
+        )
+        run_services(reporter, None, site)
 
 
 @app.command()
 def spool(
     folder: Annotated[Path, Argument(help="What `listen` was given as --spool.")],
     format: Annotated[Format, Option(help="JSON is one line a study.")] = Format.text,
+    retry: Annotated[list[int] | None, Option(metavar="DELIVERY", help="Send it now, or again.")] = None,
+    drop: Annotated[list[int] | None, Option(metavar="DELIVERY", help="Give it up.")] = None,
 ) -> None:
-    """List the studies in a node's spool, with the reason for each refusal. The node may be running."""
+    """List a spool's studies, with each refusal and delivery. Its node may be running."""
     with _plain_errors(extra="server"):
         import msgspec
 
-        from kgrrg_sdk.services import spooled_studies
+        from kgrrg_sdk.services import drop_delivery, retry_delivery, spooled_studies
 
-        for study in spooled_studies(folder):
-            typer.echo(msgspec.json.encode(study) if format is Format.json else study)
+        for change, numbers, state in ((drop_delivery, drop, "dropped"), (retry_delivery, retry, "due")):
+            for number in numbers or ():
+                change(folder, number)
+                typer.echo(f"delivery {number} is {state}")
+        for study in () if retry or drop else spooled_studies(folder):
+            lines = "\n".join(map(str, (study, *study.deliveries)))
+            typer.echo(msgspec.json.encode(study) if format is Format.json else lines)
 
 
 @app.command()
@@ -429,6 +555,9 @@ def evaluate(
     threads: Threads = None,
     device: DeviceOption = Device.auto,
     least_side: Annotated[int, Option(min=0, help="Leave out films with fewer pixels a side.")] = 0,
+    style: Annotated[
+        Style, Option(help="The one to set beside the controls. Both are scored.")
+    ] = Style.plain,
 ) -> None:
     """Score a bundle through the SDK, beside a fixed report and other controls."""
     with _plain_errors(extra="evaluate"):
@@ -439,13 +568,37 @@ def evaluate(
         from kgrrg.trainer.evaluation.page import save_evaluation
         from kgrrg.trainer.evaluation.table import format_evaluation
 
-        reporter = _open_reporter(model, device, threads, operating_point)
+        reporter = _open_reporter(model, device, threads, operating_point, style)
         if output:
             output.mkdir(parents=True, exist_ok=True)
         result = evaluate(load_all(data), reporter, split.value, beam, frontal_only, meteor, least_side)
         if output:
             save_evaluation(result, output)
         typer.echo(msgspec.json.encode(result) if format is Format.json else format_evaluation(result))
+
+
+@app.command()
+def calibrate(
+    data: DataSets,
+    output: Annotated[Path, Option(help="The new bundle's folder.")],
+    model: Model = None,
+    format: Annotated[Format, Option(help="A table, or JSON.")] = Format.text,
+) -> None:
+    """Fit probabilities and thresholds to your studies, without training. Prints before and after."""
+    with _plain_errors(extra="evaluate"):
+        import msgspec
+
+        from kgrrg.trainer.calibration.site import calibrate_bundle, format_adaptation
+        from kgrrg.trainer.data.formats import load_all
+        from kgrrg_sdk.bundle import DEFAULT_BUNDLE
+
+        result = calibrate_bundle(load_all(data), model or DEFAULT_BUNDLE, output)
+        figures = {
+            "before": result.before,
+            "after": result.after,
+            "moved_thresholds": result.moved_thresholds,
+        }
+        typer.echo(msgspec.json.encode(figures) if format is Format.json else format_adaptation(result))
 
 
 @app.command()
@@ -465,20 +618,25 @@ def index(
     encoder: Annotated[Path | None, Option(help="A folder with the model's knowledge encoder.")] = None,
     entities: Annotated[str | None, Option(help="Stanza's folder, if the model was trained with it.")] = None,
     force: Annotated[bool, Option("--force", help="Add even studies that the gate refuses.")] = False,
+    with_thumbnails: Annotated[
+        bool, Option("--with-thumbnails", help="Store a small picture of each, and show it as evidence.")
+    ] = False,
 ) -> None:
-    """Add studies, and the knowledge in their reports, to a bundle without training."""
-    if remove and (with_text or entities or force):
+    """Add studies, their labels and the knowledge in their reports to a bundle without training."""
+    if remove and (with_text or with_thumbnails or entities or force):
         raise typer.BadParameter("--remove takes only --model, --output and --encoder")
     with _plain_errors(extra="export"):
         from kgrrg.export.indexing.update import add_studies, remove_studies
-        from kgrrg.trainer.data.formats import listed_studies, load_reported
+        from kgrrg.trainer.data.formats import listed_studies, load_indexable
         from kgrrg_sdk.bundle import BUNDLE, DEFAULT_BUNDLE
 
         model = model or (output if (output / BUNDLE.manifest).exists() else DEFAULT_BUNDLE)
         if remove:
             remove_studies(model, listed_studies(data), output, encoder)
         else:
-            add_studies(model, load_reported(data), output, with_text, encoder, force, entities)
+            add_studies(
+                model, load_indexable(data), output, with_text, encoder, force, entities, with_thumbnails
+            )
         typer.echo(output)
 
 
@@ -515,10 +673,34 @@ def doctor(
             raise typer.Exit(1)
 
 
-def _open_reporter(model: Path | None, device: Device, threads: int | None, point: Thresholds) -> "Reporter":
+def _listed(names: str) -> list[str]:
+    return names.replace(",", " ").split()
+
+
+def _open_reporter(
+    model: Path | None,
+    device: Device,
+    threads: int | None,
+    point: Thresholds,
+    style: Style,
+    template: Path | None = None,
+    critical: str | None = None,
+    codes: Path | None = None,
+    expect_hash: str | None = None,
+) -> "Reporter":
     from kgrrg_sdk import Reporter
 
-    reporter = Reporter(model, device.value, threads=threads, operating_point=point.value)
+    reporter = Reporter(
+        model,
+        device.value,
+        threads=threads,
+        operating_point=point.value,
+        style=style.value,
+        template=template,
+        critical=None if critical is None else _listed(critical),
+        codes=codes,
+        expect_hash=expect_hash,
+    )
     if device is Device.auto:
         typer.echo(f"device: {reporter.device} ({reporter.device_reason})", err=True)
     return reporter
@@ -532,7 +714,7 @@ def _drop_unwritable_output() -> None:
 
 
 @contextmanager
-def _wrong_call(kind: type[ValueError]) -> Iterator[None]:
+def _wrong_call(kind: type[Exception]) -> Iterator[None]:
     try:
         yield
     except kind as error:

@@ -43,7 +43,7 @@ def variant_config(without: tuple[str, ...], seed: int) -> Config:
     return replace(
         config,
         seed=seed,
-        decoder=replace(config.decoder, **dict.fromkeys(without, False)),
+        decoder=replace(config.decoder, plain_style=False, **dict.fromkeys(without, False)),
         decoder_training=replace(config.decoder_training, epochs=EPOCHS, consensus=False),
         decoding=Decoding(3, MIN_TOKENS, keep_findings="finding_tokens" not in without),
     )
@@ -54,7 +54,7 @@ def measure(inputs: DecoderInputs, config: Config) -> dict[str, float | None]:
         checkpoint, bundle = Path(folder, "checkpoint"), Path(folder, "bundle")
         loss = finish(inputs, checkpoint, config)
         export_bundle(checkpoint, bundle, "int8", with_encoder=False)
-        reporter = Reporter(bundle, threads=1)
+        reporter = Reporter(bundle, threads=1, style="free")
     studies = [study for study in inputs.data.split("test") if study.findings_text]
     texts = [reporter.generate(study.frontals + study.laterals, force=True).text for study in studies]
     scores = score_texts(

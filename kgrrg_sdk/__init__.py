@@ -6,21 +6,27 @@ from typing import TYPE_CHECKING
 from kgrrg_sdk.errors import (
     BundleError,
     DeviceError,
+    DeviceLostError,
     DeviceMemoryError,
     ImageTooLargeError,
     InputError,
     KgrrgError,
     NotAnImageError,
     ServiceError,
+    SettingsError,
     StudyError,
     UnreadableImageError,
     UnsuitableImageError,
 )
+from kgrrg_sdk.findings.schema import Concept
 from kgrrg_sdk.report import (
+    Case,
     Evidence,
     Finding,
+    FindingEvidence,
     Measurements,
     Neighbour,
+    Notice,
     Outcome,
     Region,
     Report,
@@ -32,6 +38,7 @@ from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
 from kgrrg_sdk.text.entities import Triplet
 from kgrrg_sdk.text.labeller import label_report
 from kgrrg_sdk.version import __version__
+from kgrrg_sdk.writing.template import Section, Template
 
 if TYPE_CHECKING:
     from kgrrg_sdk.studies.discovery import find_studies
@@ -51,24 +58,32 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 __all__ = [
     "BundleError",
+    "Case",
+    "Concept",
     "DeviceError",
+    "DeviceLostError",
     "DeviceMemoryError",
     "Evidence",
     "Finding",
+    "FindingEvidence",
     "ImageTooLargeError",
     "InputError",
     "KgrrgError",
     "Measurements",
     "Neighbour",
     "NotAnImageError",
+    "Notice",
     "Outcome",
     "Region",
     "Report",
     "Reporter",
+    "Section",
     "Sentence",
     "ServiceError",
+    "SettingsError",
     "StudyError",
     "StudyFiles",
+    "Template",
     "Triplet",
     "UnreadableImageError",
     "UnsuitableImageError",

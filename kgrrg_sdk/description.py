@@ -8,6 +8,8 @@ from kgrrg_sdk.findings.schema import Definition, Schema
 
 #: `balanced` has the best F1. `sensitive` misses fewer of the assessed findings, with more false alarms.
 OperatingPoint = Literal["balanced", "sensitive"]
+#: `plain` says only what was assessed. `free` is a radiologist's usual prose, with its habits.
+Style = Literal["plain", "free"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Label(Definition):
     sensitivity: float | None  # at `threshold`
     # It learnt from marks that mostly lie on one side, so it may be given a side and a zone.
     sided: bool = False
+    rule_out: float | None = None  # under this it is absent. Without one, it is never denied.
 
     @property
     def definition(self) -> Definition:
@@ -114,3 +117,6 @@ class ModelDescription:
     survey: SurveyHead | None = None
     sources: tuple[DataSource, ...] = ()
     least_side: int | None = None  # of an image that gets no warning, if not `image_size`
+    learnt_plain_style: bool = (
+        False  # the decoder's finding tokens also tell what to deny and what to leave unsaid
+    )

@@ -1,8 +1,24 @@
 """Every error that the library raises on purpose."""
 
+from typing import ClassVar, Self, cast
+
+from kgrrg_sdk.coded import Coded, ReasonCode
+
 
 class KgrrgError(Exception):
     """Base of the family. The message is fit to show to a user and holds no header values of a patient."""
+
+    _usual_code: ClassVar[ReasonCode] = "error"
+
+    @property
+    def code(self) -> ReasonCode:
+        """The cause, as a word that stays the same when the message changes."""
+        message = self.args[0] if self.args else ""
+        return cast(ReasonCode, message.code) if isinstance(message, Coded) else self._usual_code
+
+    def about(self, source: str) -> Self:
+        """The same error, said of one image."""
+        return type(self)(Coded(self.code, f"{source}: {self}"))
 
 
 class InputError(KgrrgError):
@@ -12,21 +28,31 @@ class InputError(KgrrgError):
 class UnreadableImageError(InputError):
     """A file is missing or damaged, or its encoding is not supported."""
 
+    _usual_code: ClassVar[ReasonCode] = "unreadable"
+
 
 class NotAnImageError(UnreadableImageError):
     """A file is no image at all, such as a text file or a DICOM report."""
+
+    _usual_code = "not_an_image"
 
 
 class ImageTooLargeError(InputError):
     """A file is past one of the limits in `kgrrg_sdk.imaging.limits`."""
 
+    _usual_code = "too_large"
+
 
 class UnsuitableImageError(InputError):
     """An image was read, but it is not a chest radiograph that the model can draft from."""
 
+    _usual_code = "unsuitable"
+
 
 class StudyError(InputError):
     """The images do not make up one usable study."""
+
+    _usual_code = "not_one_study"
 
 
 class BundleError(KgrrgError):
@@ -36,13 +62,23 @@ class BundleError(KgrrgError):
 class DeviceError(KgrrgError):
     """The requested device cannot run the model."""
 
+    _usual_code = "device_error"
+
 
 class DeviceMemoryError(DeviceError):
     """The GPU has too little free memory. A `Reporter` that raised it can be used again."""
 
 
+class DeviceLostError(DeviceError):
+    """The GPU has failed in a way that only a new process recovers from."""
+
+
 class ServiceError(KgrrgError):
     """A service cannot use its port, its spool or a TLS file."""
+
+
+class SettingsError(KgrrgError):
+    """A site's template, codes or other settings cannot be used."""
 
 
 class NotASourceError(TypeError):

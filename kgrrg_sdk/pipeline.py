@@ -1,6 +1,6 @@
 """The whole path of a draft, for a batch of studies on one backend. One study is a batch of one.
 
-read ▶ gate ▶ encode ▶ choose views ▶ classify ▶ survey ▶ place ▶ retrieve ▶ decode ▶ Report
+read ▶ gate ▶ encode ▶ choose views ▶ classify ▶ survey ▶ call and place ▶ retrieve ▶ decode ▶ write ▶ Report
 """
 
 import copy
@@ -15,23 +15,27 @@ import numpy as np
 from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.backends.interface import Backend, FusionInput, ViewFeatures
 from kgrrg_sdk.bundle import SPECULATION_FILE, Bundle
+from kgrrg_sdk.coded import DOUBTS
 from kgrrg_sdk.decoding.decoder import ReportDecoder
-from kgrrg_sdk.decoding.review import marked_sentences, text_warnings, with_every_finding
-from kgrrg_sdk.decoding.search import Hypothesis
 from kgrrg_sdk.decoding.speculation import NgramTable
-from kgrrg_sdk.description import OperatingPoint
+from kgrrg_sdk.description import OperatingPoint, Style
 from kgrrg_sdk.errors import InputError
-from kgrrg_sdk.findings.calls import decide, study_probabilities
+from kgrrg_sdk.findings.calls import decide, looks_enlarged, not_ruled_out, study_probabilities
 from kgrrg_sdk.findings.film import Film, read_survey
-from kgrrg_sdk.findings.places import with_places
+from kgrrg_sdk.findings.places import peaks_of, with_places
+from kgrrg_sdk.findings.schema import HEART, Schema
 from kgrrg_sdk.imaging.gate import MIRRORED, Inspection, inspect_images
 from kgrrg_sdk.imaging.second_look import second_look
 from kgrrg_sdk.knowledge.evidence import retrieve
-from kgrrg_sdk.report import Evidence, Finding, Report
+from kgrrg_sdk.knowledge.findings import FindingKnowledge
+from kgrrg_sdk.report import Drafted, Evidence, Finding, Report
 from kgrrg_sdk.scheduling.stopwatch import Stopwatch
 from kgrrg_sdk.studies.images import Study, StudyImages, read_study
 from kgrrg_sdk.studies.views import Selection, choose_views
 from kgrrg_sdk.version import __version__
+from kgrrg_sdk.writing.plan import Plan, plan_of, states_of
+from kgrrg_sdk.writing.template import Template
+from kgrrg_sdk.writing.writer import Writer, Written, technique_of
 
 
 class Request(NamedTuple):
@@ -40,6 +44,18 @@ class Request(NamedTuple):
     study: Study
     beam: int
     force: bool
+    style: Style = "plain"
+    indication: str | None = None
+    technique: str | None = None
+
+
+class Reading(NamedTuple):
+    """What the model makes of a study, before any word is written."""
+
+    query: Floats  # what its neighbours are retrieved by
+    probabilities: Floats  # the model's own, which the index has not corrected
+    places: Floats  # [labels, 2]
+    frontal: Floats
 
 
 @dataclass
@@ -53,12 +69,14 @@ class _Job:
     features: ViewFeatures = field(init=False)
     selection: Selection = field(init=False)
     probabilities: Floats = field(init=False)
+    places: Floats = field(init=False)
     findings: tuple[Finding, ...] = field(init=False)
+    plan: Plan = field(init=False)
     film: Film = field(default_factory=Film)
     query: Floats = field(init=False)
     fusion_input: FusionInput = field(init=False)
     evidence: Evidence = field(init=False)
-    best: Hypothesis = field(init=False)
+    written: Written = field(init=False)
 
 
 class Pipeline:
@@ -70,12 +88,19 @@ class Pipeline:
         bundle: Bundle,
         operating_point: OperatingPoint = "balanced",
         speculate: bool = True,
+        schema: Schema | None = None,
+        template: Template | None = None,
     ) -> None:
         self._backend, self._operating_point = backend, operating_point
         self._model, self._bundle_hash = bundle.model, bundle.stored.hash
         self._prototypes, self._knowledge = bundle.prototypes, bundle.knowledge
         table = NgramTable.from_arrays(bundle.stored.arrays(SPECULATION_FILE)) if speculate else None
         self._decoder = ReportDecoder(bundle.model, table)
+        self._schema = schema or bundle.model.findings.schema
+        self._of_findings = FindingKnowledge(self._knowledge, self._schema)
+        self._writer = Writer(
+            self._model, self._schema, template or Template(), self._knowledge.usual_sentences
+        )
 
     def with_threads(self, threads: int) -> "Pipeline":
         """The same on a share of the cores."""
@@ -89,19 +114,23 @@ class Pipeline:
         jobs = self._look(requests, stopwatch)
         with stopwatch.stage("vision"):
             _together(self._survey, jobs)
-            _each(self._place, jobs)
         with stopwatch.stage("retrieve"):
+            _each(self._call, jobs)
+            _each(self._place, jobs)
             _each(self._retrieve, jobs)
         _together(lambda batch: self._decode(batch, stopwatch), jobs)
         timings = stopwatch.milliseconds(max(1, len(jobs)))
         return [job.error or self._report(job, dict(timings)) for job in jobs]
 
-    def queries(self, requests: Sequence[Request]) -> list[Floats | Exception]:
-        """For each request, what its neighbours would be retrieved by. Indexing stores that."""
-        return [job.error or job.query for job in self._look(requests, Stopwatch())]
+    def readings(self, requests: Sequence[Request]) -> list[Reading | Exception]:
+        """For each request, what indexing and calibration need."""
+        return [
+            job.error or Reading(job.query, job.probabilities, job.places, job.selection.frontal)
+            for job in self._look(requests, Stopwatch())
+        ]
 
     def _look(self, requests: Sequence[Request], stopwatch: Stopwatch) -> list[_Job]:
-        """Every stage that a study's query needs."""
+        """Every stage that a study's `Reading` needs."""
         jobs = [_Job(request) for request in requests]
         with stopwatch.stage("read"):
             _each(self._read, jobs)
@@ -153,7 +182,7 @@ class Pipeline:
 
     def _classify(self, job: _Job) -> None:
         job.probabilities = study_probabilities(self._model.findings, job.selection.features.logits)
-        job.findings = decide(self._model.findings, job.probabilities, self._operating_point)
+        job.places = peaks_of(job.selection.features.maps[0])
 
     def _make_queries(self, jobs: Sequence[_Job]) -> None:
         """Neighbours are retrieved by the findings' probabilities, unless the model has a retriever."""
@@ -171,8 +200,29 @@ class Pipeline:
             for job, organs, traits in zip(chests, *surveys, strict=True):
                 chosen = job.selection
                 job.film = read_survey(
-                    head, organs, traits, chosen.header, chosen.views[0].geometry, chosen.verdict.warnings
+                    head,
+                    organs,
+                    traits,
+                    chosen.images[0].header,
+                    chosen.views[0].geometry,
+                    chosen.verdict.warnings,
                 )
+
+    def _call(self, job: _Job) -> None:
+        """The index may add a finding, but only the model's own figure was shown safe for ruling one out."""
+        head, chosen = self._model.findings, job.selection
+        findings = decide(
+            head, self._of_findings.refined(job.probabilities, job.places), self._operating_point
+        )
+        warnings = (*chosen.images[0].warnings, *chosen.verdict.warnings, *job.film.warnings)
+        is_doubted = chosen.gate_overridden or any(warning.code in DOUBTS for warning in warnings)
+        is_enlarged = looks_enlarged(job.film.measurements)
+        left_open = [
+            label.name
+            for label, p in zip(head.labels, job.probabilities.tolist(), strict=True)
+            if is_doubted or round(p, 4) >= (label.rule_out or 0) or (is_enlarged and label.section == HEART)
+        ]
+        job.findings = not_ruled_out(findings, left_open)
 
     def _place(self, job: _Job) -> None:
         chosen = job.selection
@@ -189,28 +239,40 @@ class Pipeline:
         )
 
     def _retrieve(self, job: _Job) -> None:
+        job.findings = self._of_findings.with_evidence(job.findings, job.probabilities, job.places)
+        job.plan = plan_of(job.findings, self._schema)
         job.fusion_input, job.evidence = retrieve(
             self._knowledge, self._model.retrieval, job.query, job.selection.features.tokens, job.findings
         )
+        if self._follows_plan(job):
+            job.fusion_input = job.fusion_input._replace(findings=states_of(job.plan, self._schema))
+
+    def _follows_plan(self, job: _Job) -> bool:
+        """A decoder that has not learnt the plain style writes freely, and what fits the plan is kept."""
+        return job.request.style == "plain" and self._model.learnt_plain_style
 
     def _decode(self, jobs: Sequence[_Job], stopwatch: Stopwatch) -> None:
         studies, beams = [job.fusion_input for job in jobs], [job.request.beam for job in jobs]
+        plans = [job.plan if self._follows_plan(job) else None for job in jobs]
         for job, best in zip(
-            jobs, self._decoder.decode(self._backend, studies, beams, stopwatch), strict=True
+            jobs, self._decoder.decode(self._backend, studies, beams, stopwatch, plans), strict=True
         ):
-            job.best = with_every_finding(best, job.findings, self._model)
+            job.written = self._writer.write(
+                job.request.style, job.plan, best, job.findings, job.film.measurements
+            )
 
     def _report(self, job: _Job, timings: dict[str, float]) -> Report:
-        head = self._model.findings
-        sentences = marked_sentences(job.best, head)
-        of_film = tuple(f"{job.selection.views[0].source}: {warning}" for warning in job.film.warnings)
+        request, chosen, (prose, impression, of_text) = job.request, job.selection, job.written
+        text, headers = " ".join(s.text for s in prose.sentences), [image.header for image in chosen.images]
+        of_film = (warning.about(chosen.views[0].source) for warning in job.film.warnings)
+        indication = next(filter(None, (header.indication for header in headers)), None)
         return Report(
-            text=" ".join(sentence.text for sentence in sentences),
-            sentences=sentences,
+            text=text,
+            sentences=prose.sentences,
             findings=job.findings,
             operating_point=self._operating_point,
             evidence=job.evidence,
-            warnings=job.selection.warnings + of_film + text_warnings(job.best, job.findings, head),
+            warnings=(),
             sources=job.read.sources,
             views=job.selection.views,
             study_uid=job.read.study_uid,
@@ -221,9 +283,16 @@ class Pipeline:
             licence=self._model.licence,
             device=self._backend.device,
             timings_ms=timings,
-            schema=head.schema,
+            schema=self._schema,
             measurements=job.film.measurements,
-        )
+            style=request.style,
+            impression=impression,
+            sections=prose.sections,
+            indication=(indication if request.indication is None else request.indication) or None,
+            technique=(technique_of(headers) if request.technique is None else request.technique) or None,
+            headings=self._writer.template.headings,
+            drafted=Drafted(text, impression),
+        ).warned(*chosen.warnings, *of_film, *of_text)
 
 
 def _is_frontal_chest(selection: Selection) -> bool:

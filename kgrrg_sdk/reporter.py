@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from numbers import Integral
@@ -14,13 +14,16 @@ from typing import TYPE_CHECKING, Self, cast, get_args
 
 from kgrrg_sdk.backends.choice import choose_device
 from kgrrg_sdk.backends.interface import MAX_BEAM
-from kgrrg_sdk.description import OperatingPoint
-from kgrrg_sdk.errors import DeviceError, InputError, KgrrgError, NotASourceError
-from kgrrg_sdk.report import Outcome, Report, Status
+from kgrrg_sdk.coded import Coded, ReasonCode
+from kgrrg_sdk.description import OperatingPoint, Style
+from kgrrg_sdk.errors import DeviceError, DeviceLostError, InputError, KgrrgError, NotASourceError
+from kgrrg_sdk.findings.site_choices import Codes, with_site_choices
+from kgrrg_sdk.report import LONGEST_TEXT, Outcome, Report, Status
 from kgrrg_sdk.scheduling.batcher import Batcher
 from kgrrg_sdk.scheduling.parallel import batches_of, parallel_map, usable_cores, worker_count
 from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
 from kgrrg_sdk.version import __version__
+from kgrrg_sdk.writing.template import Template
 
 if TYPE_CHECKING:
     from kgrrg_sdk.imaging.sources import Source
@@ -38,9 +41,16 @@ class Reporter:
             default is one for each core.
         operating_point: "balanced" has the best F1. "sensitive" misses fewer of the assessed findings, and
             raises more false alarms.
+        style: "plain" says only what was assessed. "free" is a radiologist's usual prose, which also denies what
+            the model never looked at.
+        template: A site's headings, order and normal sentences, or a TOML file of them.
+        critical: The findings that give a study the priority "critical", in place of the model's own choice.
+        codes: A site's code for each finding named, or a TOML file of them.
+        expect_hash: Refuse any bundle but the one with this hash. Its first 12 digits are enough.
 
     Raises:
-        BundleError: The bundle is missing, damaged or from a newer release.
+        BundleError: The bundle is missing, damaged, from a newer release, or not the one expected.
+        SettingsError: The template, the critical findings or the codes do not suit the model.
         DeviceError: The device that was asked for cannot be used, or failed its self-check.
     """
 
@@ -51,8 +61,14 @@ class Reporter:
         *,
         threads: int | None = None,
         operating_point: OperatingPoint = "balanced",
+        style: Style = "plain",
+        template: Template | str | os.PathLike[str] | None = None,
+        critical: Collection[str] | None = None,
+        codes: Codes | None = None,
+        expect_hash: str | None = None,
     ) -> None:
         _check_count("threads", threads)
+        self._style = _checked_style(style)
         if operating_point not in get_args(OperatingPoint):
             raise ValueError(f"operating_point must be balanced or sensitive, not {operating_point!r}")
         self._operating_point, self._threads = operating_point, int(threads or usable_cores())
@@ -65,7 +81,19 @@ class Reporter:
         self.description = bundle.model
         self.bundle_hash = bundle.stored.hash
         self.device = backend.device
-        self._pipeline: Pipeline | None = imported.result().Pipeline(backend, bundle, operating_point)
+        #: Once it is set, no draft will succeed in this process.
+        self.fault: DeviceLostError | None = None
+        if expect_hash is not None:
+            bundle.expect(expect_hash)
+        #: The model's findings, with the site's codes and choice of critical ones.
+        self.schema = with_site_choices(bundle.model.findings.schema, critical, codes)
+        self.template = (
+            Template.load(template) if isinstance(template, str | os.PathLike) else template or Template()
+        )
+        self.template.check(bundle.model.findings)
+        self._pipeline: Pipeline | None = imported.result().Pipeline(
+            backend, bundle, operating_point, schema=self.schema, template=self.template
+        )
         self._workers, self._batch_size = worker_count(self._threads), backend.batch_size
         self._batcher: Batcher[Request, Outcome] = Batcher(self._workers, self._batch_size)
 
@@ -75,11 +103,25 @@ class Reporter:
         return self._operating_point
 
     @property
+    def style(self) -> Style:
+        """That of a draft for which none is given."""
+        return self._style
+
+    @property
     def capacity(self) -> int:
         """How many calls of `attempt` at once fill every worker's batch. A service needs no more threads."""
         return self._workers * self._batch_size
 
-    def generate(self, study: Study, *, beam: int | None = None, force: bool = False) -> Report:
+    def generate(
+        self,
+        study: Study,
+        *,
+        beam: int | None = None,
+        force: bool = False,
+        style: Style | None = None,
+        indication: str | None = None,
+        technique: str | None = None,
+    ) -> Report:
         """Draft one study.
 
         Args:
@@ -88,17 +130,31 @@ class Reporter:
                 grey array with bone bright: H×W, H×W×1 or H×W×3.
             beam: Hypotheses to keep, from 1 (greedy) to 10. The default is the model's.
             force: Draft from images that the gate objects to. The report then says so.
+            style: In place of the `Reporter`'s.
+            indication: Why the study was asked for, in place of what its header says. It is shown, and not read.
+            technique: Likewise.
 
         Raises:
             InputError: The study is refused. The message names the file and the cause.
             DeviceError: The GPU failed. After a `DeviceMemoryError`, the call may be tried again.
         """
-        results = self._open_pipeline().run([self._request(study, beam, force)])
+        results = self._run(
+            self._open_pipeline(), [self._request(study, beam, force, style, indication, technique)]
+        )
         if isinstance(results[0], Report):
             return results[0]
         raise cast(Exception, results.pop())  # so that its traceback and this frame do not hold each other
 
-    def attempt(self, images: Sequence[Source], *, beam: int | None = None, force: bool = False) -> Outcome:
+    def attempt(
+        self,
+        images: Sequence[Source],
+        *,
+        beam: int | None = None,
+        force: bool = False,
+        style: Style | None = None,
+        indication: str | None = None,
+        technique: str | None = None,
+    ) -> Outcome:
         """Draft a list of one study's images, and return a refusal or a failure in place of raising it.
 
         Calls from many threads share out the cores, and those that have to wait are drafted as one batch.
@@ -110,7 +166,7 @@ class Reporter:
         def draft(requests: Sequence[Request], alone: bool) -> list[Outcome]:
             return self._outcomes(self._share_of(pipeline, 1 if alone else self._workers), requests)
 
-        return self._batcher.call(draft, self._request(images, beam, force))
+        return self._batcher.call(draft, self._request(images, beam, force, style, indication, technique))
 
     def generate_all(
         self,
@@ -120,6 +176,9 @@ class Reporter:
         force: bool = False,
         workers: int | None = None,
         batch_size: int | None = None,
+        style: Style | None = None,
+        indication: str | None = None,
+        technique: str | None = None,
     ) -> Iterator[Outcome]:
         """Draft many studies, and yield their outcomes in order. A study that fails never stops the rest.
 
@@ -131,10 +190,13 @@ class Reporter:
             force: As for `generate`.
             workers: Batches that are drafted at once. The default is one for each of the `threads`, up to 8.
             batch_size: The most studies in a batch. The default suits the device.
+            style: As for `generate`.
+            indication: As for `generate`, for every study.
+            technique: Likewise.
         """
         from kgrrg_sdk.studies.images import detached_study, is_one_study  # loaded with the pipeline
 
-        pipeline, beam = self._open_pipeline(), self._checked_beam(beam)
+        pipeline, usual = self._open_pipeline(), self._request((), beam, force, style, indication, technique)
         _check_count("workers", workers)
         _check_count("batch_size", batch_size)
         if is_one_study(studies):
@@ -145,7 +207,7 @@ class Reporter:
             size = size if batch_size else min(size, math.ceil(len(studies) / workers))
             workers = min(workers, math.ceil(len(studies) / size))
         requests = (
-            study if isinstance(study, UnusableFile) else self._request(detached_study(study), beam, force)
+            study if isinstance(study, UnusableFile) else usual._replace(study=detached_study(study))
             for study in studies
         )
         draft = partial(self._outcomes_while_open, self._share_of(pipeline, workers))
@@ -161,10 +223,23 @@ class Reporter:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _request(self, study: Study, beam: int | None, force: bool) -> Request:
+    def _request(
+        self, study: Study, beam: int | None, force: bool, style: Style | None, *notes: str | None
+    ) -> Request:
         from kgrrg_sdk.pipeline import Request
 
-        return Request(study, self._checked_beam(beam), force)
+        if not all(note is None or (isinstance(note, str) and len(note) <= LONGEST_TEXT) for note in notes):
+            raise ValueError(
+                f"the indication and the technique are text of up to {LONGEST_TEXT:,} characters"
+            )
+        return Request(study, self._checked_beam(beam), force, _checked_style(style or self._style), *notes)
+
+    def _run(self, pipeline: Pipeline, requests: Sequence[Request]) -> list[Report | Exception]:
+        results = pipeline.run(requests)
+        for result in results:
+            if isinstance(result, DeviceLostError):
+                self.fault = self.fault or DeviceLostError(*result.args)
+        return results
 
     def _share_of(self, pipeline: Pipeline, workers: int) -> Pipeline:
         return (
@@ -180,9 +255,9 @@ class Reporter:
         return self._outcomes(pipeline, batch)
 
     def _outcomes(self, pipeline: Pipeline, batch: Sequence[Request | UnusableFile]) -> list[Outcome]:
-        results = iter(pipeline.run([item for item in batch if not isinstance(item, UnusableFile)]))
+        results = iter(self._run(pipeline, [item for item in batch if not isinstance(item, UnusableFile)]))
         return [
-            self._outcome(item.status, (item.path,), None, item.reason)
+            self._outcome(item.status, (item.path,), None, Coded(item.reason_code, item.reason))
             if isinstance(item, UnusableFile)
             else self._outcome_of(item.study, next(results))
             for item in batch
@@ -195,21 +270,25 @@ class Reporter:
             return self._outcome("ok", result.sources, result.study_uid, None, result)
         names, study_uid = source_names(study), study.study_uid if isinstance(study, StudyFiles) else None
         if isinstance(result, InputError | NotASourceError):
-            return self._outcome("refused", names, study_uid, str(result))
+            code = result.code if isinstance(result, InputError) else "not_an_image"
+            return self._outcome("refused", names, study_uid, Coded(code, str(result)))
         # Of any other fault only the type is told, since the message could quote a header.
-        cause = result if isinstance(result, DeviceError) else f"drafting failed ({type(result).__name__})"
-        return self._outcome("error", names, study_uid, f"{names[0]}: {cause}")
+        cause = Coded("error", f"drafting failed ({type(result).__name__})")
+        if isinstance(result, DeviceError):
+            cause = Coded(result.code, str(result))
+        return self._outcome("error", names, study_uid, cause.about(names[0]))
 
     def _outcome(
         self,
         status: Status,
         sources: tuple[str, ...],
         study_uid: str | None,
-        reason: str | None,
+        reason: Coded | None,
         report: Report | None = None,
     ) -> Outcome:
         identity = (self.description.name, self.bundle_hash, __version__, self.device)
-        return Outcome(status, sources, study_uid, reason, report, *identity)
+        message, code = (str(reason), cast(ReasonCode, reason.code)) if reason else (None, None)
+        return Outcome(status, sources, study_uid, message, report, *identity, code)
 
     def _open_pipeline(self) -> Pipeline:
         if (pipeline := self._pipeline) is None:
@@ -222,6 +301,12 @@ class Reporter:
         if not isinstance(beam, int) or not 1 <= beam <= MAX_BEAM:
             raise ValueError(f"beam must be a whole number from 1 to {MAX_BEAM}")
         return beam
+
+
+def _checked_style(style: Style) -> Style:
+    if style not in get_args(Style):
+        raise ValueError(f"style must be plain or free, not {style!r}")
+    return style
 
 
 def _check_count(name: str, count: int | None) -> None:

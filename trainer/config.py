@@ -55,6 +55,12 @@ class DecoderConfig:
     general_knowledge: bool = True
     relation_bias: bool = True  # without it, KEMHA is plain multi-head attention
     specific_knowledge: bool = True
+    plain_style: bool = False  # it also learns to write from calls, which needs finding tokens
+
+    @property
+    def learns_plain_style(self) -> bool:
+        """Whether it does."""
+        return self.plain_style and self.finding_tokens
 
 
 @dataclass(frozen=True)
@@ -177,6 +183,7 @@ PRESETS = {
         vision_training=VisionTraining(
             epochs=14, batch_size=24, learning_rate=1.5e-3, normal_share=0.6, close_up_epochs=9
         ),
+        decoder=DecoderConfig(plain_style=True),
         survey_training=SurveyTraining(epochs=8),
     ),
     "paper": Config(

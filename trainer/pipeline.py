@@ -25,13 +25,15 @@ from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.classifier import Classifier, learn_findings
 from kgrrg.trainer.stages.decoder import DecoderTrainer, with_enough_epochs
 from kgrrg.trainer.stages.decoder_inputs import DecoderInputs, prepare_decoder_inputs
-from kgrrg.trainer.stages.examples import Neighbours, make_examples
+from kgrrg.trainer.stages.examples import Neighbours, make_examples, make_plain_examples
 from kgrrg.trainer.stages.gate import fit_prototypes, train_inspector
 from kgrrg.trainer.stages.labels import untaught, without_one_sided_labels
+from kgrrg.trainer.stages.plain_texts import plain_texts
 from kgrrg.trainer.stages.selection import bleu_4
 from kgrrg.trainer.stages.survey import has_outlines, train_surveyor
 from kgrrg.trainer.stages.texts import TextChooser, Texts, with_room_for_findings
 from kgrrg.trainer.start import LEAST_ALONE, Start
+from kgrrg.trainer.targets.sentences import Vocabulary
 from kgrrg_sdk.description import DataSource, ModelDescription, Retrieval, SurveyHead
 from kgrrg_sdk.findings.schema import NO_FINDING, STANDARD
 from kgrrg_sdk.imaging.preprocess import METHOD
@@ -91,6 +93,10 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
     data, classifier, indexed = inputs.data, inputs.classifier, inputs.indexed
     vocabulary, *texts = _choose_texts(inputs, config)
     training, validation = (make_examples(split, vocabulary, data.schema) for split in texts)
+    if classifier and config.decoder.learns_plain_style:
+        plain = plain_texts(indexed, classifier.head, config, len(training))
+        vocabulary = Vocabulary([text.sentences for text in plain], 1, vocabulary.tokens)
+        training += make_plain_examples(plain, vocabulary, data.schema)
     model, sizes = _new_model(inputs, config, len(vocabulary.tokens))
 
     end_to_end = config.decoder_training.end_to_end
@@ -150,6 +156,7 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
         sources=data.sources,
         # The overview reads a small image as well as any, and only the close-up loses by it.
         least_side=round(min(1, _LEAST_SIDE / config.vision.overview_shrink) * config.vision.image_size),
+        learnt_plain_style=config.decoder.learns_plain_style,
     )
     record = Record(
         config,
@@ -158,7 +165,8 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
         classifier.activation_ranges,
     )
     if accelerator().is_main_process:
-        save_checkpoint(output, record, model, inputs.knowledge(classifier))
+        cases = classifier.cases(indexed + data.with_frontals("val"))
+        save_checkpoint(output, record, model, replace(inputs.knowledge(classifier), cases=cases))
     return loss
 
 

@@ -93,6 +93,7 @@ class Start:
         given = self.checkpoint.record.config
         if config.vision in (VisionConfig(), PRESETS["compact"].vision):  # The caller chose no encoder.
             config = replace(config, vision=given.vision, survey_training=given.survey_training)
+        config = replace(config, decoder=replace(config.decoder, plain_style=given.decoder.plain_style))
         if _form(config) != _form(given):
             raise ValueError(
                 "fine-tuning keeps the checkpoint's sizes and pretrained parts; see `settings_of`"
@@ -146,5 +147,5 @@ class Start:
 
 def _form(config: Config) -> tuple[object, ...]:
     """What weights cannot be carried across."""
-    knowledge, decoder = config.knowledge, replace(config.decoder, max_tokens=0)
+    knowledge, decoder = config.knowledge, replace(config.decoder, max_tokens=0, plain_style=False)
     return config.vision, decoder, knowledge.retriever, knowledge.graph_width, knowledge.graph_method

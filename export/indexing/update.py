@@ -4,39 +4,52 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import numpy as np
 from tokenizers import Tokenizer
-from tqdm import tqdm
 
 from kgrrg.export.encoder import embed, export_encoder
 from kgrrg.export.indexing.additions import ADDITIONS_FILES, Addition, Additions, without
-from kgrrg.trainer.data.study import Study
+from kgrrg.export.indexing.wording import usual_sentences
+from kgrrg.trainer.calibration.site import read_studies
+from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.targets.extractors import load_extractor
+from kgrrg.trainer.targets.truth import label_matrix
 from kgrrg_sdk.arrays import Floats
-from kgrrg_sdk.backends.cpu import CpuBackend
-from kgrrg_sdk.bundle import BUNDLE, ENCODER_GRAPH, KNOWLEDGE_FILE, REPORTS_FILE, TOKENIZER_FILE, Bundle
-from kgrrg_sdk.errors import InputError
+from kgrrg_sdk.bundle import (
+    BUNDLE,
+    ENCODER_GRAPH,
+    KNOWLEDGE_FILE,
+    REPORTS_FILE,
+    THUMBNAILS_FILE,
+    TOKENIZER_FILE,
+    WORDING_FILE,
+    Bundle,
+)
+from kgrrg_sdk.formats.pictures import thumbnail_of
 from kgrrg_sdk.knowledge.base import KnowledgeBase
+from kgrrg_sdk.knowledge.cases import Cases
 from kgrrg_sdk.knowledge.retrieval import to_distribution
-from kgrrg_sdk.pipeline import Pipeline, Request
-from kgrrg_sdk.scheduling.parallel import batches_of, parallel_map, worker_count
+from kgrrg_sdk.pipeline import Reading
 
 logger = logging.getLogger(__name__)
+
+Value = TypeVar("Value")
 
 
 def add_studies(
     model: Path,
-    studies: Sequence[Study],
+    studies: DataSet | Sequence[Study],
     output: Path,
     with_text: bool = False,
     encoder_folder: Path | None = None,
     force: bool = False,
     entities: str | None = None,
+    with_thumbnails: bool = False,
 ) -> None:
     """Write `model` with `studies` indexed to `output`, which may be the same folder.
 
@@ -45,43 +58,42 @@ def add_studies(
     """
     BUNDLE.check_writable(output)
     bundle = Bundle(model)
-    earlier = Additions.of(bundle)
-    trained = earlier.taken_from(bundle.knowledge)
+    earlier, schema = Additions.of(bundle), bundle.model.findings.schema
+    data = studies if isinstance(studies, DataSet) else DataSet("", "", "", tuple(studies))
+    trained, given = earlier.taken_from(bundle.knowledge), data.in_terms_of(schema).studies
     taken = set(trained.index.study_ids.tolist())
-    reports, known = dict(bundle.knowledge.reports), [study for study in studies if study.id in taken]
-    if known:
-        outcome = "only their text is added" if with_text else "they stay as they are"
+    if known := [study.id for study in given if study.id in taken]:
+        outcome = (
+            "only their text or picture is added" if with_text or with_thumbnails else "they stay as they are"
+        )
         logger.warning(
-            "%d of the ids, such as %s, were indexed in training, so %s", len(known), known[0].id, outcome
+            "%d of the ids, such as %s, were indexed in training, so %s", len(known), known[0], outcome
         )
-        reports |= {study.id: study.findings_text or study.impression for study in known if with_text}
-    studies = [study for study in studies if study.id not in taken]
-    extractor, pipeline = (
-        load_extractor(entities or bundle.model.retrieval.entities),
-        Pipeline(CpuBackend(bundle, 1), bundle),
-    )
-    requests = (Request(study.frontals + study.laterals, 1, force) for study in studies)
-    queries = chain.from_iterable(
-        parallel_map(pipeline.queries, batches_of(requests, CpuBackend.batch_size), worker_count())
-    )
-    added, bar = {}, tqdm(studies, desc="indexing", mininterval=1)
-    for study, query, knowledge in zip(bar, queries, extractor(studies), strict=True):
-        if isinstance(query, InputError):
-            logger.warning("%s is left out: %s", study.id, query)
-            continue
-        if isinstance(query, Exception):
-            raise query
-        added[study.id] = Addition(
-            np.log(to_distribution(query)).tolist(), sorted(knowledge.entities), sorted(knowledge.triplets)
-        )
-        reports.pop(study.id, None)
-        if with_text:
-            reports[study.id] = study.findings_text or study.impression
-    if not (added or (known and with_text)):
+    reports, thumbnails, new = dict(bundle.knowledge.reports), dict(bundle.knowledge.thumbnails), []
+    for study, reading in read_studies(
+        bundle, [s for s in given if with_thumbnails or s.id not in taken], force
+    ):
+        if study.id not in taken:
+            reports.pop(study.id, None)
+            thumbnails.pop(study.id, None)
+            new.append((study, reading._replace(frontal=reading.frontal[:0].copy())))  # without its pixels
+        if with_thumbnails:
+            thumbnails[study.id] = thumbnail_of(reading.frontal)
+    if not (new or (known and (with_text or with_thumbnails))):
         raise DataError("no study could be added")
-    _write(
-        bundle, trained, replace(earlier, studies=earlier.studies | added), reports, output, encoder_folder
-    )
+    indexed = taken | {study.id for study, _ in new} if with_text else set()
+    reports |= {s.id: s.findings_text or s.impression for s in given if s.id in indexed and s.has_report}
+
+    reported = [(study, reading) for study, reading in new if study.has_report]
+    mined = load_extractor(entities or bundle.model.retrieval.entities)([study for study, _ in reported])
+    added = {
+        study.id: Addition(
+            np.log(to_distribution(reading.query)).tolist(), sorted(own.entities), sorted(own.triplets)
+        )
+        for (study, reading), own in zip(reported, mined, strict=True)
+    }
+    extras = replace(trained, reports=reports, thumbnails=thumbnails, cases=_with_cases(bundle, new))
+    _write(bundle, extras, replace(earlier, studies=earlier.studies | added), output, encoder_folder)
 
 
 def remove_studies(
@@ -90,49 +102,73 @@ def remove_studies(
     """An added study goes with all that it brought. One from training only stops being retrieved."""
     BUNDLE.check_writable(output)
     bundle, unwanted = Bundle(model), set(studies)
-    earlier, indexed = Additions.of(bundle), set(bundle.knowledge.index.study_ids.tolist())
-    if not unwanted & indexed:
+    earlier, knowledge = Additions.of(bundle), bundle.knowledge
+    indexed = set(knowledge.index.study_ids.tolist())
+    held = indexed.union(knowledge.cases.case_ids.tolist() if knowledge.cases else ())
+    if not unwanted & held:
         raise DataError(f"none of these studies is in the index of {model}")
     if indexed <= unwanted:
         raise DataError("the index must keep at least one study")
-    if absent := sorted(unwanted - indexed):
+    if absent := sorted(unwanted - held):
         logger.warning("the index lacks %d of the ids, such as %s", len(absent), absent[0])
-    trained = earlier.taken_from(bundle.knowledge)
-    _write(
-        bundle,
-        replace(trained, index=without(trained.index, unwanted)),
-        replace(
-            earlier, studies={name: study for name, study in earlier.studies.items() if name not in unwanted}
-        ),
-        {name: text for name, text in bundle.knowledge.reports.items() if name not in unwanted},
-        output,
-        encoder_folder,
+
+    def kept(by_study: Mapping[str, Value]) -> dict[str, Value]:
+        return {name: value for name, value in by_study.items() if name not in unwanted}
+
+    trained = earlier.taken_from(knowledge)
+    rest = replace(
+        trained,
+        index=without(trained.index, unwanted),
+        reports=kept(knowledge.reports),
+        thumbnails=kept(knowledge.thumbnails),
+        cases=knowledge.cases and knowledge.cases.without(unwanted),
     )
+    _write(bundle, rest, replace(earlier, studies=kept(earlier.studies)), output, encoder_folder)
+
+
+def _with_cases(bundle: Bundle, new: Sequence[tuple[Study, Reading]]) -> Cases | None:
+    if not new:
+        return bundle.knowledge.cases
+    studies, readings = zip(*new, strict=True)
+    added = Cases.of(
+        [study.id for study in studies],
+        np.stack([reading.probabilities for reading in readings]),
+        np.stack([reading.places for reading in readings]),
+        label_matrix(studies, bundle.model.findings.schema),
+        added=True,
+    )
+    return bundle.knowledge.cases.joined(added) if bundle.knowledge.cases else added
 
 
 def _write(
-    bundle: Bundle,
-    trained: KnowledgeBase,
-    additions: Additions,
-    reports: Mapping[str, str],
-    output: Path,
-    encoder_folder: Path | None,
+    bundle: Bundle, trained: KnowledgeBase, additions: Additions, output: Path, encoder_folder: Path | None
 ) -> None:
+    """`trained` is what training left, with the texts, thumbnails and cases to be written."""
     knowledge = additions.added_to(trained, partial(_vectors, bundle, trained, encoder_folder))
+    knowledge = replace(knowledge, cases=trained.cases)
+    own_reports = [text for name, text in trained.reports.items() if name in additions.studies]
+    extras = {
+        REPORTS_FILE: trained.reports,
+        THUMBNAILS_FILE: trained.thumbnails,
+        WORDING_FILE: usual_sentences(own_reports, bundle.model.findings.schema),
+    }
     with BUNDLE.create(output) as folder:
-        for name in bundle.stored.files.keys() - {KNOWLEDGE_FILE, *ADDITIONS_FILES, REPORTS_FILE}:
+        for name in bundle.stored.files.keys() - {KNOWLEDGE_FILE, *ADDITIONS_FILES, *extras}:
             (folder / Path(name).name).write_bytes(bundle.stored.read(name))
         np.savez_compressed(folder / KNOWLEDGE_FILE, allow_pickle=False, **knowledge.to_arrays())
         additions.save(folder)
-        if reports:
-            (folder / REPORTS_FILE).write_bytes(msgspec.json.encode(reports))
+        for name, content in extras.items():
+            if content:
+                (folder / name).write_bytes(msgspec.json.encode(content))
         BUNDLE.seal(folder, bundle.manifest)
     logger.info(
-        "the index has %d studies (%d added since training), %d entities and %d triplets",
+        "the index has %d studies (%d added since training), %d entities and %d triplets; %d of your studies correct "
+        "its probabilities",
         len(knowledge.index.study_ids),
         len(additions.studies),
         len(knowledge.graph.entities),
         len(knowledge.graph.triplets),
+        knowledge.cases.case_added.sum() if knowledge.cases else 0,
     )
 
 

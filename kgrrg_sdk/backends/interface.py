@@ -52,7 +52,7 @@ class FusionInput(NamedTuple):
     visual_tokens: Floats  # [views, tokens, channels]
     entity_vectors: Floats  # [entities, width]
     entity_bias: Floats  # [entities]
-    findings: Integers  # [labels], 0 or 1
+    findings: Integers  # [labels]: 0 or 1, or the states of a plan
 
 
 class Rows(NamedTuple):

@@ -12,6 +12,8 @@ from kgrrg_sdk.bundle.manifest import (
     GATE_FILE,
     KNOWLEDGE_FILE,
     REPORTS_FILE,
+    THUMBNAILS_FILE,
+    WORDING_FILE,
     Manifest,
     Precision,
 )
@@ -31,6 +33,8 @@ BUNDLE = FolderFormat(
 DEFAULT_MODEL = Path(__file__).parents[1] / "default_model"
 DEFAULT_BUNDLE = DEFAULT_MODEL / "bundle"
 
+_LEAST_DIGITS = 12
+
 
 class Bundle:
     """An opened bundle. Each file is checked against its hash when it is read."""
@@ -48,14 +52,27 @@ class Bundle:
     def knowledge(self) -> KnowledgeBase:
         """The index, entities and triplets."""
         knowledge = KnowledgeBase.from_arrays(self.stored.arrays(KNOWLEDGE_FILE))
-        if REPORTS_FILE not in self.stored.files:
-            return knowledge
-        return replace(knowledge, reports=json.loads(self.stored.read(REPORTS_FILE)))
+        files = {"reports": REPORTS_FILE, "thumbnails": THUMBNAILS_FILE, "usual_sentences": WORDING_FILE}
+        added = {
+            part: json.loads(self.stored.read(file))
+            for part, file in files.items()
+            if file in self.stored.files
+        }
+        return replace(knowledge, **added)
 
     @cached_property
     def prototypes(self) -> Floats:
         """What the gate measures distance to: [projections, count, width]."""
         return self.stored.arrays(GATE_FILE)["prototypes"].astype(np.float32)
+
+    def expect(self, hash: str) -> None:
+        """Raise `BundleError` unless the bundle's hash starts with `hash`."""
+        if len(hash) < _LEAST_DIGITS:
+            raise BundleError(f"give at least the first {_LEAST_DIGITS} digits of the hash to expect")
+        if not self.stored.hash.startswith(hash.lower()):
+            raise BundleError(
+                f"the bundle {self.stored.path} has the hash {self.stored.hash}, and not the one expected"
+            )
 
     def graph(self, name: str) -> bytes:
         """The ONNX graph `name`."""

@@ -7,7 +7,7 @@ from typing import Literal
 from kgrrg_sdk.description import ModelDescription
 
 KNOWLEDGE_FILE = "knowledge.npz"
-REPORTS_FILE = "reports.json"
+REPORTS_FILE, THUMBNAILS_FILE, WORDING_FILE = "reports.json", "thumbnails.json", "wording.json"
 GATE_FILE = "gate.npz"
 SPECULATION_FILE = "guesses.npz"
 SELF_CHECK_FILE = "self_check.npz"

@@ -1,14 +1,34 @@
 """Bring what an earlier release stored up to today's form, in memory. The files stay as they are."""
 
+import math
+from statistics import NormalDist
 from typing import Any
 
 import msgspec
 
 from kgrrg_sdk.findings.schema import STANDARD
 
+_SENSITIVE_AIM = 0.85  # the share of positives above a sensitive threshold
+_ESTIMATE_AIM = 0.95  # more than a measured rule-out threshold keeps, since this one is not measured
+_SENSITIVITIES = 0.1, 0.8  # outside these, two thresholds say too little of how the positives spread
+
 
 def upgrade_description(description: dict[str, Any], version: int) -> None:
     """Change, in place, the model's description from a bundle or a checkpoint of format `version`."""
-    if version < 2:  # Every model had the standard findings, and stored only their names.
-        for label in description["findings"]["labels"]:
+    for label in description["findings"]["labels"] if version < 3 else ():
+        if version < 2:  # Every model had the standard findings, and stored only their names.
             label.update(msgspec.to_builtins(STANDARD[label["name"]]))
+        if label["name"] in STANDARD.names:
+            label.update(section=STANDARD[label["name"]].section, critical=STANDARD[label["name"]].critical)
+        label["rule_out"] = _estimated_rule_out(label)
+
+
+def _estimated_rule_out(label: dict[str, Any]) -> float | None:
+    """From the two thresholds' sensitivities, as if the positives' log-odds were normal. Never for the critical."""
+    found = label["sensitivity"] or 0
+    if not label["assessed"] or label.get("critical") or not _SENSITIVITIES[0] <= found <= _SENSITIVITIES[1]:
+        return None
+    usual, sensitive = (math.log(p / (1 - p)) for p in (label["threshold"], label["sensitive_threshold"]))
+    at_usual, at_sensitive, wanted = map(NormalDist().inv_cdf, (found, _SENSITIVE_AIM, _ESTIMATE_AIM))
+    logit = sensitive - (usual - sensitive) * (wanted - at_sensitive) / (at_sensitive - at_usual)
+    return round(1 / (1 + math.exp(-logit)), 4)

@@ -9,13 +9,18 @@ from typing import TextIO
 from kgrrg_sdk.console.progress import with_progress
 from kgrrg_sdk.formats import to_text
 from kgrrg_sdk.formats.registry import FORMATS
+from kgrrg_sdk.report import LONGEST_TEXT
 from kgrrg_sdk.reporter import Reporter
 from kgrrg_sdk.studies.discovery import find_studies
 from kgrrg_sdk.studies.files import StudyFiles
 from kgrrg_sdk.studies.output_folder import OutputFolder
 
 
-class NeedsFolderError(ValueError):
+class WrongCallError(ValueError):
+    """The options cannot be followed."""
+
+
+class NeedsFolderError(WrongCallError):
     """The results cannot go to a stream."""
 
 
@@ -28,12 +33,20 @@ class GenerateCommand:
     beam: int | None = None
     same_study: bool = False
     force: bool = False
+    indication: str | None = None
+    technique: str | None = None
+    identifiers: bool = False
+
+    def __post_init__(self) -> None:
+        if max(len(self.indication or ""), len(self.technique or "")) > LONGEST_TEXT:
+            raise WrongCallError(
+                f"the indication and the technique may each have up to {LONGEST_TEXT:,} characters"
+            )
 
     def run(self, reporter: Reporter, paths: Sequence[str], results: TextIO, messages: TextIO) -> bool:
         """Draft every study under `paths`. True if there was one, and none was refused or failed."""
         form = FORMATS[self.format]
-        settings = (reporter.bundle_hash, reporter.operating_point, self.beam, self.force)
-        folder = OutputFolder(self.output, form, settings) if self.output else None
+        folder = OutputFolder(self.output, form, self._settings(reporter)) if self.output else None
         found = [
             item for item in find_studies(paths, self.same_study) if not (folder and folder.is_result(item))
         ]
@@ -42,16 +55,18 @@ class GenerateCommand:
                 raise NeedsFolderError(
                     f"there are {studies} studies, and each needs a file of its own: give --output"
                 )
-            if self.format == "sr" and results.isatty():
-                raise NeedsFolderError("an SR is binary: give --output, or send it to a file with >")
+            if form.suffix.endswith(".dcm") and results.isatty():
+                raise NeedsFolderError("DICOM is binary: give --output")
         waiting = [
             item for item in found if not (folder and isinstance(item, StudyFiles) and folder.is_done(item))
         ]
         counts = Counter({"already done": len(found) - len(waiting)})
-        outcomes = reporter.generate_all(waiting, beam=self.beam, force=self.force)
+        outcomes = reporter.generate_all(
+            waiting, beam=self.beam, force=self.force, indication=self.indication, technique=self.technique
+        )
         outcomes, write_line = with_progress(outcomes, len(waiting), messages)
         for drafted, item in zip(outcomes, waiting, strict=True):
-            outcome, document = form.render(drafted)
+            outcome, document = form.render(drafted, identifiers=self.identifiers)
             if not outcome.report:
                 write_line(to_text(outcome), messages)
             if folder:
@@ -71,3 +86,15 @@ class GenerateCommand:
             messages.write("error: no images were found\n")
             return False
         return not (counts["refused"] or counts["error"])
+
+    def _settings(self, reporter: Reporter) -> tuple[object, ...]:
+        """All that changes a draft. Those left at their defaults add nothing, so that older folders resume."""
+        later = {
+            "style": reporter.style != "plain",
+            "template": reporter.template.sections,
+            "findings": reporter.schema != reporter.description.findings.schema and reporter.schema,
+            "notes": (self.indication, self.technique) != (None, None) and (self.indication, self.technique),
+            "identifiers": self.identifiers,
+        }
+        changed = [setting for setting in later.items() if setting[1]]
+        return reporter.bundle_hash, reporter.operating_point, self.beam, self.force, *changed

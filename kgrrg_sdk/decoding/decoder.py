@@ -9,14 +9,16 @@ import numpy as np
 from kgrrg_sdk.arrays import MASKED, Integers
 from kgrrg_sdk.backends.interface import MOST_STUDIES, Backend, FusionInput
 from kgrrg_sdk.decoding.prefix_cache import PrefixCache, Stepwise
-from kgrrg_sdk.decoding.rules import Rules
+from kgrrg_sdk.decoding.rules import PlanRules, Rules
 from kgrrg_sdk.decoding.search import Hypothesis, run_searches, search, search_from_greedy
 from kgrrg_sdk.decoding.speculation import NgramTable, as_bits
 from kgrrg_sdk.description import ModelDescription
 from kgrrg_sdk.findings.schema import NO_FINDING
 from kgrrg_sdk.scheduling.parallel import batches_of
 from kgrrg_sdk.scheduling.stopwatch import Stopwatch
-from kgrrg_sdk.text.vocabulary import UNKNOWN
+from kgrrg_sdk.text.vocabulary import STOP, UNKNOWN
+from kgrrg_sdk.writing.plan import Plan
+from kgrrg_sdk.writing.wording import stock_of
 
 
 class ReportDecoder:
@@ -26,6 +28,7 @@ class ReportDecoder:
         self._model, self._speculation = model, speculation
         self.logit_bias = np.zeros(len(model.vocabulary), np.float32)
         self.logit_bias[UNKNOWN] = MASKED
+        self._ids = {word: token for token, word in enumerate(model.vocabulary)}
 
     def decode(
         self,
@@ -33,9 +36,14 @@ class ReportDecoder:
         studies: Sequence[FusionInput],
         beams: Sequence[int],
         stopwatch: Stopwatch | None = None,
+        plans: Sequence[Plan | None] = (),
     ) -> list[Hypothesis]:
-        """Fuse and search. Studies with one number of views have one length of memory, and so go together."""
+        """Fuse and search. Studies with one number of views have one length of memory, and so go together.
+
+        A study with a plan is held to that, and needs its `states_of` as its findings.
+        """
         stopwatch, best = stopwatch or Stopwatch(), dict[int, Hypothesis]()
+        plans = plans or [None] * len(studies)
         for views in {len(study.visual_tokens) for study in studies}:
             alike = [row for row, study in enumerate(studies) if len(study.visual_tokens) == views]
             for rows in batches_of(alike, MOST_STUDIES):
@@ -45,7 +53,12 @@ class ReportDecoder:
                             backend.decoding([studies[r] for r in rows], self.logit_bias)
                         )
                     with stopwatch.stage("decode"):
-                        searches = [self.search(studies[row].findings, beams[row]) for row in rows]
+                        searches = [
+                            self.search(studies[row].findings, beams[row])
+                            if (plan := plans[row]) is None
+                            else self._follow(plan, beams[row])
+                            for row in rows
+                        ]
                         best.update(zip(rows, run_searches(session, searches), strict=True))
         return [best[row] for row in range(len(studies))]
 
@@ -58,4 +71,13 @@ class ReportDecoder:
         if not self._speculation:
             return search(PrefixCache(model.max_tokens), rules, beam, model.max_tokens)
         cache = PrefixCache(model.max_tokens, partial(self._speculation.speculate, as_bits(flags)))
+        return search_from_greedy(cache, rules, beam, model.max_tokens)
+
+    def _follow(self, plan: Plan, beam: int) -> Stepwise[Hypothesis]:
+        model, schema, table = self._model, self._model.findings.schema, self._speculation
+        rules = PlanRules(model.vocabulary, plan, schema)
+        if table is None:
+            return search(PrefixCache(model.max_tokens), rules, beam, model.max_tokens)
+        stock = [(*(self._ids.get(w, UNKNOWN) for w in stock_of(point, schema)), STOP) for point in plan]
+        cache = PrefixCache(model.max_tokens, partial(table.speculate_along, stock))
         return search_from_greedy(cache, rules, beam, model.max_tokens)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.decoding.search import Hypothesis
 from kgrrg_sdk.description import FindingHead, ModelDescription
 from kgrrg_sdk.findings.schema import NO_FINDING
@@ -34,7 +35,7 @@ def marked_sentences(best: Hypothesis, head: FindingHead) -> tuple[Sentence, ...
     return tuple(sentences)
 
 
-def text_warnings(best: Hypothesis, findings: Sequence[Finding], head: FindingHead) -> tuple[str, ...]:
+def text_warnings(best: Hypothesis, findings: Sequence[Finding], head: FindingHead) -> tuple[Coded, ...]:
     """Whether the text is cut off, or differs from `findings`."""
     present = frozenset(finding.name for finding in findings if finding.present) - {NO_FINDING}
     denied = frozenset().union(
@@ -42,9 +43,19 @@ def text_warnings(best: Hypothesis, findings: Sequence[Finding], head: FindingHe
     )
     warnings = []
     if not best.finished:
-        warnings.append("the draft reached its length limit, and may be incomplete")
+        warnings.append(Coded("text_cut_off", "the draft reached its length limit, and may be incomplete"))
     if omitted := present - (best.draft.asserted - denied):
-        warnings.append(f"the text does not state these predicted findings: {', '.join(sorted(omitted))}")
+        warnings.append(
+            Coded(
+                "text_differs",
+                f"the text does not state these predicted findings: {', '.join(sorted(omitted))}",
+            )
+        )
     if extra := best.draft.asserted - present:
-        warnings.append(f"the text states findings that were not predicted: {', '.join(sorted(extra))}")
+        warnings.append(
+            Coded(
+                "text_differs",
+                f"the text states findings that were not predicted: {', '.join(sorted(extra))}",
+            )
+        )
     return tuple(warnings)

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from kgrrg_sdk.findings.schema import STANDARD, Schema
 from kgrrg_sdk.text.labeller import sentence_claims
 from kgrrg_sdk.text.vocabulary import END, STOP
+from kgrrg_sdk.writing.plan import Plan
+from kgrrg_sdk.writing.wording import makes, words_for
 
 Sentence = tuple[str, ...]
 
@@ -51,3 +54,30 @@ class Rules:
         if draft.open_sentence or not draft.sentences or draft.length < self.min_tokens:
             return False
         return self.present is None or self.present <= draft.asserted
+
+
+@dataclass(frozen=True)
+class PlanRules:
+    """The plain style: each sentence makes the next point of the `plan`, and the draft ends with the last."""
+
+    vocabulary: Sequence[str]
+    plan: Plan
+    schema: Schema
+
+    def extend(self, draft: Draft, token: int) -> Draft | None:
+        """`draft` with `token` added, or None if that leaves the plan."""
+        sentences, words, asserted, length = draft
+        if token == END or len(sentences) == len(self.plan):
+            return draft if token == END and len(sentences) == len(self.plan) else None
+        if token == STOP:
+            fits = makes(words, self.plan[len(sentences)], self.schema)
+            return Draft((*sentences, words), (), asserted, length + 1) if fits else None
+        fits = (word := self.vocabulary[token]) in self._words[len(sentences)]
+        return Draft(sentences, (*words, word), asserted, length + 1) if fits else None
+
+    @cached_property
+    def _words(self) -> list[frozenset[str]]:
+        return [words_for(point, self.schema) for point in self.plan]
+
+
+AnyRules = Rules | PlanRules

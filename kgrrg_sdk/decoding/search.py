@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kgrrg_sdk.backends.interface import DecodingSession
 from kgrrg_sdk.decoding.prefix_cache import Prefix, PrefixCache, Stepwise
-from kgrrg_sdk.decoding.rules import Draft, Rules
+from kgrrg_sdk.decoding.rules import AnyRules, Draft
 from kgrrg_sdk.text.vocabulary import END
 
 
@@ -24,7 +24,7 @@ class Hypothesis(NamedTuple):
 
 
 def search(
-    cache: PrefixCache, rules: Rules, beam: int, max_tokens: int, floor: float = -math.inf
+    cache: PrefixCache, rules: AnyRules, beam: int, max_tokens: int, floor: float = -math.inf
 ) -> Stepwise[Hypothesis]:
     """The likeliest report that keeps the rules. Hypotheses that score under `floor` are dropped.
 
@@ -61,7 +61,9 @@ def search(
     return best or live[0]
 
 
-def search_from_greedy(cache: PrefixCache, rules: Rules, beam: int, max_tokens: int) -> Stepwise[Hypothesis]:
+def search_from_greedy(
+    cache: PrefixCache, rules: AnyRules, beam: int, max_tokens: int
+) -> Stepwise[Hypothesis]:
     """The result of `search`, for far fewer rows if the model is sure of itself.
 
     Scores only fall. So a hypothesis under the greedy report's final score can neither beat it nor push one

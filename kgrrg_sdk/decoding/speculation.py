@@ -1,14 +1,14 @@
 """Speculative decoding's proposals: n-grams of what the model tends to write, learnt from its own drafts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kgrrg_sdk.decoding.prefix_cache import Prefix
-from kgrrg_sdk.text.vocabulary import END
+from kgrrg_sdk.text.vocabulary import END, STOP
 
 Key = tuple[int, ...]
 
@@ -60,6 +60,15 @@ class NgramTable:
             speculated.append(token)
             context = (*context[1 - _CONTEXT :], token)
         return speculated
+
+    def speculate_along(self, sentences: Sequence[Prefix], prefix: Prefix, most: int) -> list[int]:
+        """The same for a draft that will likely be these `sentences`, each with its full stop."""
+        done = prefix.count(STOP)
+        begun = prefix[len(prefix) - prefix[::-1].index(STOP if done else END) :]
+        expected = [token for sentence in sentences[done:] for token in sentence]
+        if tuple(expected[: len(begun)]) == begun:
+            return expected[len(begun) :][: max(0, most)]
+        return self.speculate(_ANY, prefix, most)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """The stored form."""

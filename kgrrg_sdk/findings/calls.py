@@ -1,13 +1,18 @@
 """From the logits of a study's views to its findings."""
 
 import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.description import FindingHead, OperatingPoint
 from kgrrg_sdk.findings.schema import NO_FINDING, Schema
-from kgrrg_sdk.report import Finding, HeatMap
+from kgrrg_sdk.report import Finding, HeatMap, Measurements
+
+# The textbook limits of 0.50 and 0.55, and the error of measuring.
+_RATIO, _MAGNIFIED_RATIO = 0.52, 0.57
 
 
 def study_probabilities(head: FindingHead, logits: Floats) -> Floats:
@@ -54,6 +59,30 @@ def decide(
     if head.schema.is_normal(present):
         present |= {NO_FINDING}
     return tuple(
-        Finding(label.name, probability, label.name in present, label.assessed, threshold)
-        for label, probability, threshold in scored
+        Finding(
+            label.name,
+            p,
+            label.name in present,
+            label.assessed,
+            threshold,
+            call="absent" if label.name == NO_FINDING or p < (label.rule_out or 0) else "indeterminate",
+            rule_out=label.rule_out,
+        )
+        for label, p, threshold in scored
     )
+
+
+def not_ruled_out(findings: Sequence[Finding], names: Collection[str]) -> tuple[Finding, ...]:
+    """`findings`, with those of `names` that were absent left indeterminate."""
+    return tuple(
+        replace(f, call="indeterminate")
+        if f.call == "absent" and f.name in names and f.name != NO_FINDING
+        else f
+        for f in findings
+    )
+
+
+def looks_enlarged(measurements: Measurements) -> bool:
+    """Whether a draft that called the heart normal would contradict its own ratio."""
+    limit = _MAGNIFIED_RATIO if measurements.get("magnified") else _RATIO
+    return measurements.get("cardiothoracic_ratio", 0) > limit

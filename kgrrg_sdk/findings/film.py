@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from kgrrg_sdk.arrays import Floats
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.description import SurveyHead
 from kgrrg_sdk.findings.anatomy import Anatomy, Extent
 from kgrrg_sdk.imaging.gate import BURNT_OUT, CUT_OFF, MIRRORED
@@ -13,18 +14,24 @@ from kgrrg_sdk.report import Measurements
 
 _UNRELIABLE = "findings may be missed or invented"
 #: The faults of a picture that the surveyor is taught, each with its warning.
-FAULTS = {
-    "blurred": f"the image is blurred, so {_UNRELIABLE}",
-    "noisy": f"the image is noisy, so {_UNRELIABLE}",
-    "burnt_out": "the image is burnt out to black or white; the draft cannot speak for what is lost there",
-    "over_sharpened": f"the image is over-sharpened, so {_UNRELIABLE}",
-    "tilted": f"the chest is tilted in the frame, so {_UNRELIABLE}",
-    "photographed": f"the image looks like a photograph of a screen, so {_UNRELIABLE}",
+FAULTS: dict[str, Coded] = {
+    warning.code: warning
+    for warning in (
+        Coded("blurred", f"the image is blurred, so {_UNRELIABLE}"),
+        Coded("noisy", f"the image is noisy, so {_UNRELIABLE}"),
+        Coded(
+            "burnt_out",
+            "the image is burnt out to black or white; the draft cannot speak for what is lost there",
+        ),
+        Coded("over_sharpened", f"the image is over-sharpened, so {_UNRELIABLE}"),
+        Coded("tilted", f"the chest is tilted in the frame, so {_UNRELIABLE}"),
+        Coded("photographed", f"the image looks like a photograph of a screen, so {_UNRELIABLE}"),
+    )
 }
 CHILD, AP_VIEW, MIRROR_IMAGE = "child", "ap_view", "mirrored"
 
 _WARNINGS = FAULTS | {
-    CHILD: "the chest looks like a child's, and the model is made for adults",
+    CHILD: Coded("child", "the chest looks like a child's, and the model is made for adults"),
     MIRROR_IMAGE: MIRRORED,
 }
 _MAYBE_MIRRORED = 0.2  # far under what is warned of, since a wrong side is worse than none
@@ -35,7 +42,7 @@ _SKEWING = ("tilted", "photographed")  # widths along the rows are then not the 
 class Film:
     """One frontal view, surveyed. Without a surveyor, nothing is known of it."""
 
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Coded, ...] = ()
     lungs: Extent | None = None
     sides_known: bool = True
     measurements: Measurements = field(default_factory=lambda: Measurements())

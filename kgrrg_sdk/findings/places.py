@@ -52,6 +52,14 @@ def weights_of(logits: Floats) -> Floats:
     return np.asarray(weights / weights.sum())
 
 
+def peaks_of(maps: Floats) -> Floats:
+    """The centre of each label's weights, as [labels, 2] fractions, from one view's `maps`: [cells, labels]."""
+    weights, side = np.exp(maps - maps.max(axis=0)), math.isqrt(len(maps))
+    rows, columns = np.divmod(np.arange(len(maps)), side)
+    centres = (np.stack([columns, rows]) + 0.5) / side
+    return np.einsum("ac,cl->la", centres, weights / weights.sum(axis=0)).astype(np.float32)
+
+
 def side_shares(weights: Floats, lungs: Extent | None = None) -> tuple[float, float]:
     """The shares of `weights` on the patient's right and left."""
     midline = np.clip((lungs.left + lungs.right) / 2, *_MIDLINES) if lungs else 0.5

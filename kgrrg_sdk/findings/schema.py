@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Set
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from string import Template
@@ -12,6 +12,9 @@ import msgspec
 
 #: The one label that is no finding. It holds when no pathology does.
 NO_FINDING = "no_finding"
+#: The sections that every report has. The heart's holds the cardiothoracic ratio.
+SECTIONS = LUNGS, PLEURA, HEART = "lungs", "pleura", "heart"
+OTHER_SECTION = "other"
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Concept:
     value: str
     scheme: str
     meaning: str
+    system: str = ""  # FHIR's URI for a scheme that is not a standard one
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Definition:
     parents: tuple[str, ...] = ()  # the findings that include it
     pathology: bool = True  # as in CheXpert, a device alone leaves a study normal
     main: bool = False  # common enough to place thresholds on, and to count in the headline F1
+    section: str = OTHER_SECTION  # of a report
+    critical: bool = False  # it cannot wait
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,10 @@ class Schema:
     def extended(self, more: Iterable[Definition]) -> "Schema":
         """These findings and then `more`. One with a name that is taken keeps that place."""
         return Schema(tuple((self._by_name | {definition.name: definition for definition in more}).values()))
+
+    def changed(self, changes: Mapping[str, Mapping[str, Any]]) -> "Schema":
+        """The same findings, with other values in some fields of those named."""
+        return self.extended(replace(self[name], **values) for name, values in changes.items())
 
     def __hash__(self) -> int:
         return hash(self.names)

@@ -8,7 +8,26 @@ OWN_SCHEME = "99KGRRG"
 CHEST_X_RAY = Concept("30745-4", "LN", "XR Chest Views")
 PRESENT = Concept("52101004", "SCT", "Present")
 NOT_DETECTED = Concept("260415000", "SCT", "Not detected")
+INDETERMINATE = Concept("82334004", "SCT", "Indeterminate")
+CALLS = {"present": PRESENT, "absent": NOT_DETECTED, "indeterminate": INDETERMINATE}
 CERTAINTY = Concept("111012", "DCM", "Certainty of Finding")
+#: Beside "Not detected", a certainty or a bare probability would read as that of the denial.
+PROBABILITY = Concept("probability", OWN_SCHEME, "Probability that the finding is present")
+RATIO = Concept("ctr", OWN_SCHEME, "Cardiothoracic ratio")
+PRIORITY = Concept("priority", OWN_SCHEME, "Worklist priority")
+LATERALITY = Concept("272741003", "SCT", "Laterality")
+SIDES = {
+    "left": Concept("7771000", "SCT", "Left"),
+    "right": Concept("24028007", "SCT", "Right"),
+    "bilateral": Concept("51440002", "SCT", "Bilateral"),
+}
+ZONES = {
+    "upper": Concept("281392002", "SCT", "Upper zone of lung"),
+    "middle": Concept("281393007", "SCT", "Middle zone of lung"),
+    "lower": Concept("281394001", "SCT", "Lower zone of lung"),
+}
+#: HL7's table 0078. An indeterminate study is not normal, and has no flag.
+ABNORMAL_FLAGS = {"critical": "AA", "abnormal": "A", "routine": "N"}
 
 
 def concept_of(finding: Definition) -> Concept:

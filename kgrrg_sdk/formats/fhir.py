@@ -1,140 +1,54 @@
-"""A draft as one FHIR R4 `DiagnosticReport`, with its observations and its model contained in it."""
+"""A draft in FHIR R4: one `DiagnosticReport` that contains the rest, or a transaction for a server."""
 
-import base64
-import hashlib
-import html
 import json
-import re
-from datetime import UTC, datetime
+import uuid
 from typing import Any
-from urllib.parse import quote
 
-from kgrrg_sdk.findings.schema import NO_FINDING, Concept
-from kgrrg_sdk.formats.codes import (
-    CERTAINTY,
-    CHEST_X_RAY,
-    NOT_DETECTED,
-    OWN_SCHEME,
-    PRESENT,
-    concept_of,
-)
-from kgrrg_sdk.formats.header_faults import is_uid, undecodable_tags, undecodable_warning
-from kgrrg_sdk.formats.notices import NOTICE, marked_text, printable, travelling_notices
-from kgrrg_sdk.formats.originals import Images, identity_in, originals_of
-from kgrrg_sdk.report import Finding, Report
+from kgrrg_sdk.formats.fhir_resources import IdentifierSystems, Json, resources_of
+from kgrrg_sdk.formats.originals import Images
+from kgrrg_sdk.report import Report
 
-Json = dict[str, Any]
-
-_SYSTEMS = {
-    "SCT": "http://snomed.info/sct",
-    "LN": "http://loinc.org",
-    "DCM": "http://dicom.nema.org/resources/ontology/DCM",
-    "sections": "http://terminology.hl7.org/CodeSystem/v2-0074",
-    "identifiers": "http://terminology.hl7.org/CodeSystem/v2-0203",
-    "absences": "http://terminology.hl7.org/CodeSystem/data-absent-reason",
-    OWN_SCHEME: "urn:kgrrg:finding",
-}
+_OWN_IDENTIFIERS = "urn:kgrrg:resource"
 
 
-def to_fhir(report: Report, images: Images = None) -> str:
-    """One line of JSON, with the status `preliminary`. `images` is as for `to_sr`.
-
-    The patient, order and study are referred to by their DICOM identifiers, where the images have those.
-    """
-    headers = [original.tags for original in originals_of(report, images)]
-    undecodable = list(undecodable_tags(headers))
-    who = identity_in(headers, undecodable)
-    warnings = undecodable_warning(
-        undecodable, "? stands for what is unknown, and no identifier is made of it"
-    )
-    # A server would match a masked identifier with another patient's.
-    patient_id = "" if "PatientID" in undecodable else who.id
-    accession = "" if "AccessionNumber" in undecodable else who.accession
-    if (study_uid := report.study_uid) and not is_uid(study_uid):
-        study_uid = None
-        warnings.append("the image's StudyInstanceUID is not a valid UID, so this report names no study")
-    patient = patient_id and {"value": patient_id, "assigner": {"display": who.issuer}}
-    subject = (patient_id or who.display_name) and {
-        "type": "Patient",
-        "identifier": patient,
-        "display": who.display_name,
-    }
-    order = {"type": _coded(Concept("ACSN", "identifiers", "Accession ID")), "value": accession}
-    study = {"system": "urn:dicom:uid", "value": f"urn:oid:{study_uid}"}
-    findings = [finding for finding in report.findings if finding.name != NO_FINDING]
-    concepts = {finding.name: concept_of(report.schema[finding.name]) for finding in findings}
-    observations = [
-        _observation(finding, concepts[finding.name]) | {"subject": subject} for finding in findings
-    ]
-    paragraphs = [NOTICE, marked_text(report), *travelling_notices(report, warnings)]
-    text, page = "\n\n".join(paragraphs), "".join(f"<p>{html.escape(part)}</p>" for part in paragraphs)
-    resource = {
-        "resourceType": "DiagnosticReport",
-        "text": {"status": "generated", "div": f'<div xmlns="http://www.w3.org/1999/xhtml">{page}</div>'},
-        "contained": [_device(report), *observations],
-        "basedOn": accession and [{"type": "ServiceRequest", "identifier": order}],
-        "status": "preliminary",
-        "category": [_coded(Concept("RAD", "sections", "Radiology"))],
-        "code": _coded(CHEST_X_RAY),
-        "subject": subject,
-        "effectiveDateTime": who.study_date and who.study_date.isoformat(),
-        "issued": datetime.now(UTC).isoformat(timespec="seconds"),
-        "result": [{"reference": f"#{observation['id']}"} for observation in observations],
-        "imagingStudy": study_uid and [{"type": "ImagingStudy", "identifier": study}],
-        "conclusion": text,
-        "conclusionCode": [_coded(concepts[f.name]) for f in findings if f.present and f.assessed],
-        "presentedForm": [
-            {"contentType": "text/plain; charset=utf-8", "data": base64.b64encode(text.encode()).decode()}
+def to_fhir(report: Report, images: Images = None, *, systems: IdentifierSystems | None = None) -> str:
+    """One line of JSON, with the status `preliminary`. `images` is as for `to_sr`."""
+    resource, observations, device = resources_of(report, images, systems or IdentifierSystems())
+    links = {
+        "contained": [
+            device,
+            *(observation | {"device": {"reference": "#model"}} for observation in observations),
         ],
+        "result": [{"reference": f"#{observation['id']}"} for observation in observations],
     }
-    return json.dumps(_without_empty(resource))
+    return json.dumps(_without_empty(resource | links))
 
 
-def _observation(finding: Finding, concept: Concept) -> Json:
-    observation: Json = {
-        "resourceType": "Observation",
-        "id": _resource_id(finding.name),
-        "status": "preliminary",
-        "code": _coded(concept),
-        "device": {"reference": "#model"},
-    }
-    if not finding.assessed:
-        reason = _coded(Concept("not-performed", "absences", "Not Performed")) | {"text": "Not assessed"}
-        return observation | {"dataAbsentReason": reason}
-    assert finding.threshold is not None
-    certainty = {
-        "code": _coded(CERTAINTY),
-        "valueQuantity": _percent(finding.probability),
-        "referenceRange": [{"high": _percent(finding.threshold), "text": "Present from this threshold up"}],
-    }
-    value = _coded(PRESENT if finding.present else NOT_DETECTED)
-    return observation | {"valueCodeableConcept": value, "component": [certainty]}
+def to_fhir_transaction(
+    report: Report, images: Images = None, *, systems: IdentifierSystems | None = None
+) -> str:
+    """A `Bundle` of conditional updates. Sent again, or after a late view, it changes the study's one report."""
+    resource, observations, device = resources_of(report, images, systems or IdentifierSystems())
+    study = report.study_uid or str(uuid.uuid4())
+    model = _entry(device, f"{report.bundle_hash} {report.sdk_version}")
+    results = [
+        _entry(observation | {"device": {"reference": model["fullUrl"]}}, f"{study} {observation['id']}")
+        for observation in observations
+    ]
+    whole = _entry(resource | {"result": [{"reference": entry["fullUrl"]} for entry in results]}, study)
+    bundle = {"resourceType": "Bundle", "type": "transaction", "entry": [whole, *results, model]}
+    return json.dumps(_without_empty(bundle))
 
 
-def _resource_id(name: str) -> str:
-    """FHIR allows 64 ASCII letters, digits and hyphens, and the device has taken `model`."""
-    if re.fullmatch(r"[a-z0-9_]{1,64}", name) and name != "model":
-        return name.replace("_", "-")
-    return hashlib.sha256(name.encode()).hexdigest()[:16]
-
-
-def _device(report: Report) -> Json:
-    versions = {"kgrrg": report.sdk_version, "bundle hash": report.bundle_hash}
+def _entry(resource: Json, key: str) -> Json:
+    """The server chooses the id, and knows the resource again by an identifier that is made from `key`."""
+    kind = resource["resourceType"]
+    name = uuid.uuid5(uuid.NAMESPACE_OID, f"{kind} {key}")
     return {
-        "resourceType": "Device",
-        "id": "model",
-        "deviceName": [{"name": printable(report.model), "type": "model-name"}],
-        "version": [{"type": {"text": kind}, "value": value} for kind, value in versions.items()],
+        "fullUrl": name.urn,
+        "resource": resource | {"id": None, "identifier": [{"system": _OWN_IDENTIFIERS, "value": str(name)}]},
+        "request": {"method": "PUT", "url": f"{kind}?identifier={_OWN_IDENTIFIERS}|{name}"},
     }
-
-
-def _coded(concept: Concept) -> Json:
-    system = _SYSTEMS.get(concept.scheme) or f"urn:kgrrg:scheme:{quote(concept.scheme)}"
-    return {"coding": [{"system": system, "code": concept.value, "display": concept.meaning}]}
-
-
-def _percent(share: float) -> Json:
-    return {"value": round(100 * share, 2), "unit": "%", "system": "http://unitsofmeasure.org", "code": "%"}
 
 
 def _without_empty(value: Any) -> Any:

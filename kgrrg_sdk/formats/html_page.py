@@ -1,17 +1,15 @@
 """A draft and its evidence as one page, which has no script and loads nothing."""
 
-import base64
-import io
 from functools import partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image
 
 from kgrrg_sdk.formats import notices
 from kgrrg_sdk.formats.header_faults import undecodable_tags, undecodable_warning
 from kgrrg_sdk.formats.originals import Images, identity_in, originals_of
-from kgrrg_sdk.formats.pictures import picture_of, with_heat, with_lines
+from kgrrg_sdk.formats.pictures import embedded, picture_of, with_heat, with_lines
 from kgrrg_sdk.report import Report
+from kgrrg_sdk.writing.corrections import as_stated
 
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
@@ -21,7 +19,7 @@ _TEMPLATES.filters.update(spoken=notices.spoken, printable=notices.printable)
 
 def to_html(report: Report, images: Images = None) -> str:
     """The page. It holds the pictures, and names the patient if the images do. `images` is as for `to_sr`."""
-    originals = originals_of(report, images)
+    originals, report = originals_of(report, images), as_stated(report)
     views = [(original.view, picture_of(original)) for original in originals]
     findings = sorted(notices.shown_findings(report), key=lambda finding: not finding.present)
     headers = [original.tags for original in originals]
@@ -38,20 +36,15 @@ def to_html(report: Report, images: Images = None) -> str:
             (
                 view,
                 numbered(view.source),
-                _embedded(picture if row else with_lines(picture, view, report.measurements)),
+                embedded(picture if row else with_lines(picture, view, report.measurements)),
             )
             for row, (view, picture) in enumerate(views)
         ],
         findings=findings,
         heat_maps=[
-            (finding, view, _embedded(with_heat(picture, view, finding)))
+            (finding, view, embedded(with_heat(picture, view, finding)))
             for view, picture in views
             for finding in findings
             if view is report.views[0] or (finding.present and not finding.regions)
         ],
     )
-
-
-def _embedded(picture: Image.Image) -> str:
-    picture.save(file := io.BytesIO(), "JPEG", quality=88)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -2,9 +2,24 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Literal
 
-from kgrrg_sdk.description import OperatingPoint
-from kgrrg_sdk.report import Evidence, Finding, Measurements, Outcome, Report, Sentence, Status
+from kgrrg_sdk.description import OperatingPoint, Style
+from kgrrg_sdk.report import (
+    Evidence,
+    Finding,
+    Measurements,
+    Notice,
+    Outcome,
+    Priority,
+    Report,
+    Sentence,
+    Status,
+)
+from kgrrg_sdk.writing.corrections import as_stated
+
+if TYPE_CHECKING:
+    from kgrrg_sdk.formats.originals import Images
 
 
 @dataclass(frozen=True)
@@ -39,11 +54,33 @@ class StudyResult:
     device: str
     timings_ms: dict[str, float]
     measurements: Measurements = field(default_factory=lambda: Measurements())
+    reason_code: str | None = None
+    impression: str | None = None
+    sections: dict[str, str] = field(default_factory=dict)
+    priority: Priority | None = None
+    notices: tuple[Notice, ...] = ()
+    style: Style | None = None
+    indication: str | None = None
+    technique: str | None = None
+    edited: bool = False
+    verification: Literal["unverified"] = "unverified"
+    # Only if they are asked for.
+    accession_number: str | None = None
+    patient_id: str | None = None
 
 
-def to_json(result: Report | Outcome) -> str:
-    """One line of JSON, in ASCII so that any terminal can carry it."""
-    report = result if isinstance(result, Report) else result.report
+def to_json(result: Report | Outcome, images: "Images" = None, *, identifiers: bool = False) -> str:
+    """One line of JSON, in ASCII so that any terminal can carry it.
+
+    With `identifiers` it has the accession number and the patient's ID, where the images agree on them. `images`
+    is then as for `to_sr`.
+    """
+    given = result if isinstance(result, Report) else result.report
+    report, accession, patient = given and as_stated(given), None, None
+    if identifiers:
+        from kgrrg_sdk.formats.originals import agreed_identifiers  # which needs pydicom
+
+        accession, patient = agreed_identifiers(result, images)
     line = StudyResult(
         status=result.status if isinstance(result, Outcome) else "ok",
         reason=result.reason if isinstance(result, Outcome) else None,
@@ -64,5 +101,16 @@ def to_json(result: Report | Outcome) -> str:
         device=result.device,
         timings_ms=dict(report.timings_ms) if report else {},
         measurements=report.measurements if report else Measurements(),
+        reason_code=result.reason_code if isinstance(result, Outcome) else None,
+        impression=report.impression if report else None,
+        sections=dict(report.sections) if report else {},
+        priority=report.priority if report else None,
+        notices=report.notices if report else (),
+        style=report.style if report else None,
+        indication=report.indication if report else None,
+        technique=report.technique if report else None,
+        edited=report.is_edited if report else False,
+        accession_number=accession,
+        patient_id=patient,
     )
     return json.dumps(asdict(line))

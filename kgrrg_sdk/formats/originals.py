@@ -3,24 +3,47 @@
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
+from functools import cached_property
 from typing import TypeAlias, cast
 
 from pydicom import Dataset
 
-from kgrrg_sdk.errors import InputError, StudyError
+from kgrrg_sdk.coded import Coded
+from kgrrg_sdk.errors import InputError, NotASourceError, StudyError
+from kgrrg_sdk.formats.header_faults import undecodable_tags
 from kgrrg_sdk.imaging.guard import guarded
-from kgrrg_sdk.imaging.header import code_of, text_of
+from kgrrg_sdk.imaging.header import code_of, item_of, text_of
 from kgrrg_sdk.imaging.reading import Radiograph, peek, read_radiograph
 from kgrrg_sdk.imaging.sources import Source, is_list_of_sources
-from kgrrg_sdk.report import Report, View
+from kgrrg_sdk.report import Outcome, Report, View
 from kgrrg_sdk.studies.discovery import is_collection
 
-#: What `Reporter.generate` was given. It may be left out if that was files or a folder.
-Images: TypeAlias = Source | Sequence[Source] | None
-
+_CHANGED = Coded("image_changed", "this is not the image that the report was drafted from")
 _TIME = re.compile(r"(?:[01]\d|2[0-3])(?:[0-5]\d(?:[0-5]\d(?:\.\d{1,6})?)?)?")
+
+
+@dataclass(frozen=True, repr=False)
+class Authority:
+    """Who gave out an identifier. `kind` is that of the `universal` name, such as ISO for an OID."""
+
+    local: str = ""
+    universal: str = ""
+    kind: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Order:
+    """What the study was done for, and who numbered it."""
+
+    description: str = ""  # of the study
+    procedure_id: str = ""
+    procedure: str = ""
+    placer: str = ""
+    filler: str = ""
+    accession_issuer: Authority = Authority()
+    patient_issuer: Authority = Authority()
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,27 +74,53 @@ class Identity:
 
 @dataclass(frozen=True, repr=False)
 class Original:
-    """A view, read again. A picture or an array has no `tags`."""
+    """A view and its source. A picture or an array has no `tags`."""
 
     view: View
-    radiograph: Radiograph
+    source: Source
     tags: Dataset | None
+
+    @cached_property
+    def radiograph(self) -> Radiograph:
+        """Read again."""
+        return read_radiograph(self.source)
+
+
+@dataclass(frozen=True, repr=False)
+class Unchanged:
+    """In place of a report's images, where those cannot have changed. No pixel is then decoded to prove it."""
+
+    originals: list[Original]
+
+    @classmethod
+    def of(cls, report: Report, images: "Images" = None) -> "Unchanged":
+        """`images` is as for `to_sr`."""
+        sources = [_source_of(view, report, images) for view in report.views]
+        return cls(
+            [Original(view, source, peek(source)) for view, source in zip(report.views, sources, strict=True)]
+        )
+
+
+#: What `Reporter.generate` was given. It may be left out if that was files or a folder.
+Images: TypeAlias = Source | Sequence[Source] | Unchanged | None
 
 
 def originals_of(report: Report, images: Images) -> list[Original]:
     """One for each view. A draft must never go out with another picture or name, so each is checked."""
     if not isinstance(report, Report):
         raise TypeError(f"this format takes a Report, not {type(report).__name__}")
+    if isinstance(images, Unchanged):
+        return images.originals
     originals = []
     for view in report.views:
         source = _source_of(view, report, images)
         try:
-            original = Original(view, read_radiograph(source), peek(source))
+            originals.append(original := Original(view, source, peek(source)))
+            fingerprint = original.radiograph.fingerprint
         except InputError as error:
-            raise type(error)(f"{view.source}: {error}") from None
-        if original.radiograph.fingerprint != view.fingerprint:
-            raise StudyError(f"{view.source}: this is not the image that the report was drafted from")
-        originals.append(original)
+            raise error.about(view.source) from None
+        if fingerprint != view.fingerprint:
+            raise StudyError(_CHANGED.about(view.source))
     return originals
 
 
@@ -110,6 +159,59 @@ def identity_in(headers: Sequence[Dataset | None], masked: Collection[str] = ())
             study_time=time if _TIME.fullmatch(time := text("StudyTime").replace(":", "")) else "",
             referrer=text("ReferringPhysicianName"),
         )
+
+
+def order_in(headers: Sequence[Dataset | None]) -> Order:
+    """From the first header that has each field. One that its character set cannot decode is left out."""
+    tags = [header for header in headers if header]
+    requests = [*(item_of(header, "RequestAttributesSequence") for header in tags), *tags]
+
+    def text(keyword: str, places: Sequence[Dataset] = requests) -> str:
+        value = next(filter(None, (text_of(place, keyword) for place in places)), "")
+        return value if value.isprintable() and "\ufffd" not in value else ""
+
+    def authority(sequence: str, local: str) -> Authority:
+        items = [item_of(header, sequence) for header in tags]
+        universal, kind = text("UniversalEntityID", items), text("UniversalEntityIDType", items)
+        is_whole = universal and kind in ("DNS", "EUI64", "ISO", "URI", "UUID", "X400", "X500")
+        return Authority(text(local, [*items, *tags]), *((universal, kind) if is_whole else ()))
+
+    with guarded("the DICOM header is damaged"):
+        return Order(
+            text("StudyDescription", tags),
+            text("RequestedProcedureID"),
+            text("RequestedProcedureDescription"),
+            text("PlacerOrderNumberImagingServiceRequest"),
+            text("FillerOrderNumberImagingServiceRequest"),
+            authority("IssuerOfAccessionNumberSequence", "LocalNamespaceEntityID"),
+            authority("IssuerOfPatientIDQualifiersSequence", "IssuerOfPatientID"),
+        )
+
+
+def matchable_identity(headers: Sequence[Dataset | None]) -> tuple[Identity, list[str]]:
+    """For a system that files by identifier, and the tags that cannot be decoded. Such an identifier is left out."""
+    undecodable = list(undecodable_tags(headers))
+    who = identity_in(headers, undecodable)
+    # A server would match a masked identifier with another patient's.
+    return replace(
+        who,
+        id="" if "PatientID" in undecodable else who.id,
+        accession="" if "AccessionNumber" in undecodable else who.accession,
+    ), undecodable
+
+
+def agreed_identifiers(result: Report | Outcome, images: Images) -> tuple[str | None, str | None]:
+    """The accession number and the patient's ID. For a study without a draft, each only if its images have one."""
+    if report := result if isinstance(result, Report) else result.report:
+        studies = [matchable_identity([original.tags for original in originals_of(report, images)])[0]]
+    else:
+        given = result.sources if images is None or is_collection(images) else images
+        studies = []
+        for source in given if is_list_of_sources(given) else [cast(Source, given)]:
+            with suppress(InputError, NotASourceError):
+                studies.append(matchable_identity([peek(source)])[0])
+    accessions, ids = ({getattr(who, name) for who in studies} - {""} for name in ("accession", "id"))
+    return accessions.pop() if len(accessions) == 1 else None, ids.pop() if len(ids) == 1 else None
 
 
 def _date(text: str) -> date | None:

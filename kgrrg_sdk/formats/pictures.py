@@ -1,19 +1,23 @@
 """A view as the model saw it, for people, and heat maps, regions and measurements over it."""
 
+import base64
+import io
+
 import numpy as np
 from PIL import Image, ImageDraw
 
+from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.formats.originals import Original
 from kgrrg_sdk.imaging.preprocess import robust_range
 from kgrrg_sdk.report import Finding, Measurements, View
 
-_LONGER_SIDE, _MAP_SIDE = 720, 360
+_MAP_SIDE, _THUMBNAIL_SIDE = 360, 160
 _FULL_HEAT = 6.0  # log-odds above the threshold. A weaker map stays faint, and is not stretched to look sure.
 _COOL, _HOT, _OPACITY = np.array([235, 50, 20]), np.array([255, 225, 60]), 0.7
 _INK = 80, 220, 255
 
 
-def picture_of(original: Original) -> Image.Image:
+def picture_of(original: Original, longer_side: int = 720) -> Image.Image:
     """Cropped and put right as for the model, but in its own proportions and contrast."""
     view, radiograph = original.view, original.radiograph
     left, top, right, bottom = np.rint(
@@ -23,7 +27,7 @@ def picture_of(original: Original) -> Image.Image:
     low, high = robust_range(cropped)
     grey = np.clip((cropped - low) / (high - low), 0, 1)
     size = np.multiply(cropped.shape, radiograph.shape) / radiograph.pixels.shape
-    rows, columns = np.maximum(1, np.round(size * _LONGER_SIDE / size.max())).astype(int).tolist()
+    rows, columns = np.maximum(1, np.round(size * longer_side / size.max())).astype(int).tolist()
     picture = Image.fromarray(np.round(255 * (1 - grey if view.inverted else grey)).astype(np.uint8))
     return picture.resize((columns, rows), Image.Resampling.LANCZOS).rotate(-90 * view.turns, expand=True)
 
@@ -55,3 +59,15 @@ def with_lines(picture: Image.Image, view: View, measurements: Measurements) -> 
         ends = np.multiply([view.geometry.point_to_input(end) for end in line], picture.size)
         ImageDraw.Draw(picture).line(ends.ravel().tolist(), _INK, width=2)
     return picture
+
+
+def thumbnail_of(prepared: Floats) -> str:
+    """From the model's input, as a data URL."""
+    grey = np.uint8(255 * (prepared - prepared.min()) / max(1e-6, np.ptp(prepared)))
+    return embedded(Image.fromarray(grey).resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.LANCZOS), 75)
+
+
+def embedded(picture: Image.Image, quality: int = 88) -> str:
+    """As the data URL of a JPEG."""
+    picture.save(file := io.BytesIO(), "JPEG", quality=quality)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,6 +1,6 @@
 """Each format by its name, for the command and the HTTP service."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kgrrg_sdk import formats
@@ -21,17 +21,22 @@ class Format:
     needs_images: bool = True
     one_a_file: bool = False
 
-    def render(self, outcome: Outcome, images: "Images" = None) -> tuple[Outcome, str | bytes]:
-        """The document. If the draft cannot take this form, the outcome becomes a refusal."""
+    def render(
+        self, outcome: Outcome, images: "Images" = None, identifiers: bool = False
+    ) -> tuple[Outcome, str | bytes]:
+        """The document. If the draft cannot take this form, the outcome becomes a refusal.
+
+        `identifiers` is for JSON, since the other formats either always have them or never do.
+        """
         write = getattr(formats, self.writer)
-        if not self.needs_images:
-            return outcome, write(outcome)
         try:
-            if outcome.report:
+            if identifiers and write is formats.to_json:
+                return outcome, write(outcome, images, identifiers=True)
+            if outcome.report and self.needs_images:
                 return outcome, write(outcome.report, images)
         except InputError as error:
-            outcome = replace(outcome, status="refused", reason=str(error), report=None)
-        return outcome, formats.to_text(outcome)
+            outcome = outcome.refused(error)
+        return outcome, formats.to_text(outcome) if self.needs_images else write(outcome)
 
     @property
     def failure_suffix(self) -> str:
@@ -43,6 +48,8 @@ FORMATS = {
     "text": Format(".txt", "text/plain", "to_text", needs_images=False),
     "json": Format(".json", "application/json", "to_json", needs_images=False),
     "sr": Format(".dcm", "application/dicom", "to_sr", one_a_file=True),
+    "key-image": Format(".key.dcm", "application/dicom", "to_key_image", one_a_file=True),
+    "measurements": Format(".measurements.dcm", "application/dicom", "to_measurements", one_a_file=True),
     "fhir": Format(".fhir.json", "application/fhir+json", "to_fhir"),
     "html": Format(".html", "text/html", "to_html", one_a_file=True),
 }

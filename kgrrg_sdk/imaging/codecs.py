@@ -13,6 +13,7 @@ from pydicom.encaps import generate_fragments, parse_basic_offsets
 from pydicom.filebase import DicomBytesIO
 from pydicom.pixels import get_decoder
 
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.errors import NotAnImageError, UnreadableImageError, UnsuitableImageError
 from kgrrg_sdk.imaging import jpeg, jpeg_2000
 from kgrrg_sdk.imaging.colour import is_luminance
@@ -40,7 +41,9 @@ def stored_values(dataset: Dataset) -> NDArray[Any]:
     if not dataset.get("Rows") or not dataset.get("Columns"):
         raise NotAnImageError("the DICOM file holds no image")
     if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
-        raise UnsuitableImageError(f"the image has {frames} frames, and a radiograph has one")
+        raise UnsuitableImageError(
+            Coded("multi_frame", f"the image has {frames} frames, and a radiograph has one")
+        )
     samples, allocated = dataset.get("SamplesPerPixel") or 1, dataset.get("BitsAllocated") or 16
     check_dimensions(dataset.Rows, dataset.Columns, samples * allocated // 8)
     if not dataset.get("PixelData"):

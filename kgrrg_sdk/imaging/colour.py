@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.errors import UnsuitableImageError
 
 _TINT = 0.12  # of the range: more than JPEG or a scanner adds to grey
@@ -17,7 +18,7 @@ def grey_channel(rgb: NDArray[Any]) -> NDArray[Any]:
     red, green, blue = np.moveaxis(rgb[::step, ::step].astype(np.float32), -1, 0)
     brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     if np.mean(brightest - darkest > _TINT * (brightest.max() - darkest.min())) > _COLOURED_SHARE:
-        raise UnsuitableImageError("the image is in colour, and a radiograph is grey")
+        raise UnsuitableImageError(Coded("colour", "the image is in colour, and a radiograph is grey"))
     return rgb[..., 1]
 
 

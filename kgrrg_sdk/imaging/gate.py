@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from kgrrg_sdk.arrays import Floats, Pixels
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.imaging.header import Header
 
 #: The inspector's outputs. Each group is a softmax.
@@ -16,12 +17,16 @@ CHEST, PARTIAL, OTHER = range(3)
 Projection = Literal["frontal", "lateral"]
 PROJECTIONS: tuple[Projection, ...] = ("frontal", "lateral")
 
-CUT_OFF = "the chest may not be whole in the frame; the draft cannot speak for what is cut off"
-MIRRORED = "the image looks mirrored, or shows dextrocardia; check left and right"
-BURNT_OUT = "much of the lungs is burnt out to black; the draft cannot speak for what is lost there"
+CUT_OFF = Coded(
+    "cut_off", "the chest may not be whole in the frame; the draft cannot speak for what is cut off"
+)
+MIRRORED = Coded("mirrored", "the image looks mirrored, or shows dextrocardia; check left and right")
+BURNT_OUT = Coded(
+    "burnt_out", "much of the lungs is burnt out to black; the draft cannot speak for what is lost there"
+)
 
-_NOT_A_CHEST = "the image does not look like a chest radiograph"
-_DOUBTFUL = "the image does not look like an upright, positive chest radiograph"
+_NOT_A_CHEST = Coded("not_a_chest", "the image does not look like a chest radiograph")
+_DOUBTFUL = Coded("not_upright", "the image does not look like an upright, positive chest radiograph")
 _SURE = 0.9
 _SURE_OF_MIRROR = 0.99
 _LEAST_WHOLE = 0.8  # warns of under 1% of validation frontals
@@ -42,11 +47,13 @@ class Inspection:
     inverted: bool = False
 
     @property
-    def corrections(self) -> list[str]:
+    def corrections(self) -> list[Coded]:
         """What was done, in words."""
-        done = ["the image was a negative, and was inverted"] if self.inverted else []
+        done = [Coded("inverted", "the image was a negative, and was inverted")] if self.inverted else []
         if self.turns:
-            done.append(f"the image was not upright, and was turned {90 * self.turns}° clockwise")
+            done.append(
+                Coded("turned", f"the image was not upright, and was turned {90 * self.turns}° clockwise")
+            )
         return done
 
 
@@ -56,8 +63,8 @@ class Verdict:
 
     projection: Projection
     distance: float
-    warnings: tuple[str, ...]
-    objection: str | None
+    warnings: tuple[Coded, ...]
+    objection: Coded | None
     whole: bool
 
 
@@ -115,25 +122,39 @@ def _is_burnt_out(pixels: Pixels) -> bool:
     return bool(np.mean(lungs <= -0.99) > _MOST_BLACK)
 
 
-def tag_objection(header: Header) -> str | None:
+def tag_objection(header: Header) -> Coded | None:
     """Why the tags alone rule an image out, if they do."""
     if header.modality not in _RADIOGRAPHY:
-        return f"Modality is {header.modality}, which is not radiography"
+        return Coded("not_radiography", f"Modality is {header.modality}, which is not radiography")
     if header.is_animal:
-        return "PatientSpeciesDescription names an animal"
+        return Coded("animal", "PatientSpeciesDescription names an animal")
     return None
 
 
-def _tag_warnings(header: Header, projection: str) -> list[str]:
+def _tag_warnings(header: Header, projection: str) -> list[Coded]:
     warnings = []
     if header.names_other_part:
-        warnings.append(f"BodyPartExamined is {header.body_part}, not the chest")
+        warnings.append(Coded("other_body_part", f"BodyPartExamined is {header.body_part}, not the chest"))
     if header.tagged_view not in (None, projection):
-        warnings.append(f"ViewPosition says {header.tagged_view}, but the pixels show a {projection} view")
+        warnings.append(
+            Coded(
+                "view_conflict",
+                f"ViewPosition says {header.tagged_view}, but the pixels show a {projection} view",
+            )
+        )
     if header.view_position in _UNLEARNT_VIEWS:
-        warnings.append(f"ViewPosition is {header.view_position}, a view that the model did not learn")
+        warnings.append(
+            Coded(
+                "unusual_view", f"ViewPosition is {header.view_position}, a view that the model did not learn"
+            )
+        )
     if header.for_processing:
-        warnings.append("the image is marked for processing, and the model learnt from presentation images")
+        warnings.append(
+            Coded(
+                "for_processing",
+                "the image is marked for processing, and the model learnt from presentation images",
+            )
+        )
     if header.age_years is not None and header.age_years < _ADULT_YEARS:
-        warnings.append("the header shows a child, and the model learnt from adults")
+        warnings.append(Coded("child", "the header shows a child, and the model learnt from adults"))
     return warnings

@@ -9,6 +9,7 @@ from pydicom import Dataset
 from pydicom.pixels import apply_color_lut
 
 from kgrrg_sdk.arrays import Pixels
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.errors import UnreadableImageError, UnsuitableImageError
 from kgrrg_sdk.imaging.colour import grey_channel
 from kgrrg_sdk.imaging.header import code_of, number_of
@@ -22,9 +23,9 @@ Transform = Callable[[Values], Values]
 _LEAST_VISIBLE_SHARE = 0.65
 
 
-def displayed(stored: NDArray[Any], dataset: Dataset) -> tuple[Pixels, list[str]]:
+def displayed(stored: NDArray[Any], dataset: Dataset) -> tuple[Pixels, list[Coded]]:
     """The image as a viewer shows it, bone bright and shrunk, and warnings about its header."""
-    warnings: list[str] = []
+    warnings: list[Coded] = []
     opening = shutter_opening(dataset, stored.shape[:2], warnings)
     pixels = _grey(stored, dataset, opening, warnings)
     if opening is None:
@@ -34,7 +35,7 @@ def displayed(stored: NDArray[Any], dataset: Dataset) -> tuple[Pixels, list[str]
     return np.where(visible, pixels, pixels.min(where=visible, initial=pixels.max())), warnings
 
 
-def _grey(stored: NDArray[Any], dataset: Dataset, opening: Mask | None, warnings: list[str]) -> Pixels:
+def _grey(stored: NDArray[Any], dataset: Dataset, opening: Mask | None, warnings: list[Coded]) -> Pixels:
     photometric = code_of(dataset, "PhotometricInterpretation")
     if photometric == "PALETTE COLOR":
         return shrink(grey_channel(apply_color_lut(stored, dataset)))
@@ -51,7 +52,7 @@ def _grey(stored: NDArray[Any], dataset: Dataset, opening: Mask | None, warnings
     sample = (stored[grid] if opening is None else stored[grid][opening[grid]]).astype(np.float64)
     sample = sample[~_is_padding(sample, dataset)]
     if sample.size == 0 or sample.min() == sample.max():
-        raise UnsuitableImageError("the image is blank")
+        raise UnsuitableImageError(Coded("blank", "the image is blank"))
     modality = _modality_transform(dataset)
     voi = _choose_voi(modality(sample), dataset, warnings)
     sign = -1 if _is_inverted(photometric, dataset, warnings) else 1
@@ -102,7 +103,7 @@ def _modality_transform(dataset: Dataset) -> Transform:
     return lambda values: values * slope + intercept
 
 
-def _choose_voi(sample: Values, dataset: Dataset, warnings: list[str]) -> Transform:
+def _choose_voi(sample: Values, dataset: Dataset, warnings: list[Coded]) -> Transform:
     if (graded := sample[(sample > sample.min()) & (sample < sample.max())]).size:
         sample = graded
     for name, transform in _voi_steps(dataset, warnings):
@@ -111,16 +112,18 @@ def _choose_voi(sample: Values, dataset: Dataset, warnings: list[str]) -> Transf
         shown = transform(sample)
         if np.mean((shown > black + margin) & (shown < white - margin)) >= _LEAST_VISIBLE_SHARE:
             return transform
-        warnings.append(f"the {name} hides much of the image, so it was not applied")
+        warnings.append(
+            Coded("display_step_skipped", f"the {name} hides much of the image, so it was not applied")
+        )
     return lambda values: values
 
 
-def _voi_steps(dataset: Dataset, warnings: list[str]) -> Iterator[tuple[str, Transform]]:
+def _voi_steps(dataset: Dataset, warnings: list[Coded]) -> Iterator[tuple[str, Transform]]:
     if dataset.get("VOILUTSequence"):
         try:
             yield "VOI LUT", _lookup(dataset.VOILUTSequence[0], dataset)
         except UnreadableImageError:
-            warnings.append("the VOI LUT is damaged, so it was not applied")
+            warnings.append(Coded("display_step_skipped", "the VOI LUT is damaged, so it was not applied"))
     centre, width = number_of(dataset, "WindowCenter"), number_of(dataset, "WindowWidth")
     if centre is None or width is None or width <= 0:
         return
@@ -148,11 +151,16 @@ def _lookup(item: Dataset, dataset: Dataset) -> Transform:
     return lambda values: table[np.clip(np.rint(values - first), 0, count - 1).astype(np.intp)]
 
 
-def _is_inverted(photometric: str, dataset: Dataset, warnings: list[str]) -> bool:
+def _is_inverted(photometric: str, dataset: Dataset, warnings: list[Coded]) -> bool:
     shape = code_of(dataset, "PresentationLUTShape")
     if not photometric:
         return shape == "INVERSE"
     inverted = photometric == "MONOCHROME1"
     if shape == ("IDENTITY" if inverted else "INVERSE"):
-        warnings.append(f"PresentationLUTShape {shape} contradicts {photometric}, which was followed")
+        warnings.append(
+            Coded(
+                "polarity_conflict",
+                f"PresentationLUTShape {shape} contradicts {photometric}, which was followed",
+            )
+        )
     return inverted

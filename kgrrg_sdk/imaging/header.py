@@ -19,6 +19,8 @@ _FRONTAL = re.compile(r"\b(?:PA|AP)\b")
 _CHEST_WORDS = ("CHEST", "THORAX", "LUNG", "CXR")
 _HUMAN = re.compile(r"HUMAN|HOMO")
 
+#: The manufacturer of the DICOM objects that we write.
+MAKER = "kgrrg"
 #: The tags of a study's identity that are in the image's own character set.
 WRITTEN_TAGS = (
     "PatientName",
@@ -50,6 +52,7 @@ class Header:
     is_animal: bool = False
     age_years: float | None = field(default=None, repr=False)
     acquired: str = field(default="", repr=False)
+    indication: str = field(default="", repr=False)
 
     @property
     def names_other_part(self) -> bool:
@@ -81,6 +84,7 @@ def read_header(dataset: Dataset) -> Header:
         is_animal=bool(species) and not _HUMAN.search(species),
         age_years=_age_years(dataset),
         acquired=_acquired(dataset),
+        indication=_indication(dataset),
     )
 
 
@@ -88,6 +92,14 @@ def text_of(dataset: Dataset, keyword: str) -> str:
     """A tag's first value, or "" if it is absent or malformed. It may name the patient."""
     value = _first_value(_copy_of(dataset, keyword), keyword)
     return "" if value is None else str(value).strip(" \0")
+
+
+def item_of(dataset: Dataset, keyword: str) -> Dataset:
+    """A sequence's first item, or an empty one if it is absent or malformed."""
+    with suppress(Exception):
+        if isinstance(item := dataset[keyword].value[0], Dataset):
+            return item
+    return Dataset()
 
 
 def code_of(dataset: Dataset, keyword: str) -> str:
@@ -133,6 +145,11 @@ def _age_years(dataset: Dataset) -> float | None:
     if _DATE.fullmatch(born) and _DATE.fullmatch(seen) and born < seen:
         return (int(seen) - int(born)) // 10_000
     return None
+
+
+def _indication(dataset: Dataset) -> str:
+    reason, request = "ReasonForTheRequestedProcedure", item_of(dataset, "RequestAttributesSequence")
+    return text_of(request, reason) or text_of(dataset, reason) or text_of(dataset, "ReasonForStudy")
 
 
 def _acquired(dataset: Dataset) -> str:

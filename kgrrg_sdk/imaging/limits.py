@@ -1,5 +1,6 @@
 """What is refused before decoding. All are above what real detectors make."""
 
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.errors import ImageTooLargeError, UnsuitableImageError
 
 MAX_FILE_BYTES = 200_000_000
@@ -22,4 +23,6 @@ def check_dimensions(rows: int, columns: int, bytes_per_pixel: int = 1) -> None:
     if rows * columns * bytes_per_pixel > MAX_INFLATED_BYTES:
         raise ImageTooLargeError(f"the image decodes to more than the limit of {MAX_INFLATED_BYTES:,} bytes")
     if min(rows, columns) < MIN_SIDE:
-        raise UnsuitableImageError(f"the image has {columns}×{rows} pixels; each side needs {MIN_SIDE}")
+        raise UnsuitableImageError(
+            Coded("too_small", f"the image has {columns}×{rows} pixels; each side needs {MIN_SIDE}")
+        )

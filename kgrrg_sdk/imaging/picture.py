@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.errors import ImageTooLargeError, UnsuitableImageError
 from kgrrg_sdk.imaging.colour import grey_channel
 from kgrrg_sdk.imaging.jpeg import decode_whole
@@ -73,7 +74,9 @@ def _check(image: Image.Image) -> None:
     check_dimensions(image.height, image.width, 4 if image.mode in ("I", "F") else len(image.getbands()))
     # A camera's JPEG may carry a preview as a second frame.
     if image.format != "MPO" and getattr(image, "is_animated", False):
-        raise UnsuitableImageError("the file has several frames, and a radiograph has one")
+        raise UnsuitableImageError(
+            Coded("multi_frame", "the file has several frames, and a radiograph has one")
+        )
 
 
 def _as_shown(pixels: NDArray[Any], image: Image.Image) -> NDArray[Any]:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from kgrrg_sdk.arrays import Pixels
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.errors import UnsuitableImageError
 from kgrrg_sdk.imaging.geometry import Geometry
 
@@ -107,7 +108,7 @@ def robust_range(image: Pixels) -> tuple[float, float]:
     outliers = values.size // 500
     low, high = float(values[outliers]), float(values[-1 - outliers])
     if not high > low:
-        raise UnsuitableImageError("the image is blank")
+        raise UnsuitableImageError(Coded("blank", "the image is blank"))
     return low, high
 
 

@@ -10,12 +10,13 @@ from PIL import Image
 from pydicom import Dataset
 
 from kgrrg_sdk.arrays import Pixels
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.errors import NotAnImageError, UnreadableImageError, UnsuitableImageError
 from kgrrg_sdk.imaging.codecs import stored_values
 from kgrrg_sdk.imaging.dicom_file import looks_like_dicom, parse_dicom
 from kgrrg_sdk.imaging.greyscale import displayed
 from kgrrg_sdk.imaging.guard import guarded
-from kgrrg_sdk.imaging.header import Header, read_header
+from kgrrg_sdk.imaging.header import MAKER, Header, read_header, text_of
 from kgrrg_sdk.imaging.limits import check_dimensions
 from kgrrg_sdk.imaging.picture import SIGNATURES, flatten, read_picture
 from kgrrg_sdk.imaging.preprocess import shrink
@@ -29,7 +30,7 @@ class Radiograph:
     pixels: Pixels  # each side is shrunk by itself, to under 1024
     shape: tuple[int, ...]  # before that
     header: Header = Header()  # noqa: RUF009 (frozen)
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Coded, ...] = ()
 
     @property
     def fingerprint(self) -> int:
@@ -44,7 +45,7 @@ def read_radiograph(source: Source) -> Radiograph:
     if isinstance(source, np.ndarray):
         return Radiograph(_from_array(_grey_of_array(source)), source.shape[:2])
     if isinstance(source, Dataset):
-        return _from_dataset(source)
+        return _from_dataset(_unless_ours(source))
     with opened(source) as file:
         if not _is_dicom(file):
             with guarded("the picture is damaged or cut short"):
@@ -83,12 +84,18 @@ def _parse(file: BinaryIO, pixels: bool) -> Dataset:
     with guarded("the DICOM file is damaged or cut short"):
         dataset = parse_dicom(file, pixels)
         if "Rows" in dataset or "DirectoryRecordSequence" in dataset:
-            return dataset
+            return _unless_ours(dataset)
         sop_class = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
         if sop_class and "Image Storage" in sop_class.name:
             raise UnreadableImageError("the DICOM image is damaged or cut short")
         kind = f" ({sop_class.name})" if sop_class and sop_class.name != sop_class else ""
         raise NotAnImageError(f"the file holds no DICOM image{kind}")
+
+
+def _unless_ours(dataset: Dataset) -> Dataset:
+    if text_of(dataset, "Manufacturer") == MAKER and text_of(dataset, "ConversionType"):
+        raise NotAnImageError("a key image that kgrrg drew, and no radiograph")
+    return dataset
 
 
 def _from_dataset(dataset: Dataset) -> Radiograph:
@@ -115,7 +122,7 @@ def _from_array(array: NDArray[Any]) -> Pixels:
     if not np.isfinite(high - low):
         raise UnsuitableImageError("the image holds NaN or infinite values")
     if low == high:
-        raise UnsuitableImageError("the image is blank")
+        raise UnsuitableImageError(Coded("blank", "the image is blank"))
     if array.itemsize > 2 and not (1e-3 < high - low < 1e9 and abs(low) < 1e3 * (high - low)):
         array = (array.astype(np.float64) - low) / (high - low)  # float32 would lose such a range
     return shrink(array)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kgrrg_sdk.arrays import Floats, Pixels
 from kgrrg_sdk.backends.interface import Backend, ViewFeatures
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.description import ModelDescription
 from kgrrg_sdk.errors import UnsuitableImageError
 from kgrrg_sdk.imaging.borders import collimated_field
@@ -17,8 +18,12 @@ _TYPICAL = 0.5  # of the gate's limit: a whole chest this near is not searched f
 _LARGEST_FIELD = 0.75
 _NEARER = 0.85  # of an accepted image's distance, which its field must beat
 _UPPER_PARTS = [(0.8, 1.0), (0.8, 0.8), (0.7, 1.0), (0.7, 0.8), (0.6, 1.0), (0.6, 0.8)]  # height and width
-_PICTURE_OUTSIDE = "only a part of the image was read, and the rest may hold another picture"
-_ONLY_UPPER_PART = "the chest fills little of the image, so only its upper part was read"
+_PICTURE_OUTSIDE = Coded(
+    "partly_read", "only a part of the image was read, and the rest may hold another picture"
+)
+_ONLY_UPPER_PART = Coded(
+    "partly_read", "the chest fills little of the image, so only its upper part was read"
+)
 
 
 class Look(NamedTuple):
@@ -28,7 +33,7 @@ class Look(NamedTuple):
     inspection: Inspection
     features: ViewFeatures  # of this one image
     verdict: Verdict  # of the pixels alone
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Coded, ...] = ()
 
 
 def second_look(

@@ -8,6 +8,8 @@ from PIL import Image
 from pydicom import Dataset
 from pydicom.multival import MultiValue
 
+from kgrrg_sdk.coded import Coded
+
 Mask = NDArray[np.bool_]
 
 _LEAST_OPEN = 0.02  # of the image
@@ -15,7 +17,7 @@ _FARTHEST = 1_000_000
 _MOST_VERTICES = 4096
 
 
-def shutter_opening(dataset: Dataset, shape: tuple[int, ...], warnings: list[str]) -> Mask | None:
+def shutter_opening(dataset: Dataset, shape: tuple[int, ...], warnings: list[Coded]) -> Mask | None:
     """Which pixels all of the shutters leave visible, in the image decoded at `shape`. None without any."""
     opening = None
     for name in dict.fromkeys(str(name).strip().upper() for name in _values(dataset, "ShutterShape")):
@@ -27,7 +29,9 @@ def shutter_opening(dataset: Dataset, shape: tuple[int, ...], warnings: list[str
             mask &= opening
         if mask is not None and np.count_nonzero(mask) >= _LEAST_OPEN * mask.size:
             opening = mask
-        elif (warning := "a display shutter is damaged, so it was not applied") not in warnings:
+        elif (
+            warning := Coded("display_step_skipped", "a display shutter is damaged, so it was not applied")
+        ) not in warnings:
             warnings.append(warning)
     if opening is None or opening.shape == shape:
         return opening

@@ -3,20 +3,17 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kgrrg_sdk.arrays import Integers
+from kgrrg_sdk.knowledge.cases import Cases
 from kgrrg_sdk.knowledge.retrieval import StudyIndex
-from kgrrg_sdk.text.entities import RELATIONS, Triplet, is_abnormal_entity
+from kgrrg_sdk.text.entities import RELATIONS, Triplet
 
 _TRIPLETS_IN_A_SENTENCE = 8
-_EVIDENCE_TRIPLETS = 16
-_EVIDENCE_TRIPLETS_AN_ENTITY = 2
-_TELLING_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -58,33 +55,22 @@ class KnowledgeGraph:
         facts = (" ".join(self.triplet(row)) for row in self.rows_about(entity)[:_TRIPLETS_IN_A_SENTENCE])
         return ". ".join([str(self.entities[entity]), *facts]).replace("_", " ") + "."
 
-    def evidence(self, entities: Integers, shares: NDArray[np.float32]) -> tuple[Triplet, ...]:
-        """A few triplets of the retrieved entities: first of abnormal ones that several neighbours name."""
-        chosen: dict[int, None] = {}
-        telling = self._abnormal[entities] & (shares >= _TELLING_SHARE)
-        for entity in entities[np.argsort(-(shares + telling), kind="stable")]:
-            chosen.update(dict.fromkeys(self.rows_about(entity)[:_EVIDENCE_TRIPLETS_AN_ENTITY].tolist()))
-            if len(chosen) >= _EVIDENCE_TRIPLETS:
-                break
-        return tuple(self.triplet(row) for row in list(chosen)[:_EVIDENCE_TRIPLETS])
-
-    @cached_property
-    def _abnormal(self) -> NDArray[np.bool_]:
-        return np.array([is_abnormal_entity(entity) for entity in self.entities.tolist()])
-
 
 @dataclass(frozen=True)
 class KnowledgeBase:
-    """It holds no pixels, and report text only if its owner added some."""
+    """It holds report text and pixels only if its owner added some. Those are stored in files of their own."""
 
     graph: KnowledgeGraph
     entity_vectors: NDArray[np.float16]  # [entities, the knowledge encoder's width]
     index: StudyIndex
-    reports: Mapping[str, str] = field(default_factory=dict)  # by study; stored in a file of its own
+    reports: Mapping[str, str] = field(default_factory=dict)  # by study
+    cases: Cases | None = None
+    thumbnails: Mapping[str, str] = field(default_factory=dict)  # data URLs, by study
+    usual_sentences: Sequence[str] = ()  # the normal ones of the site's reports
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """The stored form."""
-        parts = (self.graph, self.index)
+        parts = [part for part in (self.graph, self.index, self.cases) if part]
         arrays = {item.name: getattr(part, item.name) for part in parts for item in fields(part)}
         return arrays | {"entity_vectors": self.entity_vectors}
 
@@ -95,4 +81,5 @@ class KnowledgeBase:
             KnowledgeGraph(*(arrays[item.name] for item in fields(KnowledgeGraph))),
             arrays["entity_vectors"],
             StudyIndex(*(arrays[item.name] for item in fields(StudyIndex))),
+            cases=Cases(*(arrays[item.name] for item in fields(Cases))) if "case_ids" in arrays else None,
         )

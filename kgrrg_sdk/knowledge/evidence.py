@@ -26,7 +26,7 @@ def retrieve(
     neighbours = zip(index.study_ids[rows].tolist(), scores.tolist(), strict=True)
     evidence = Evidence(
         tuple(Neighbour(name, round(score, 4), knowledge.reports.get(name)) for name, score in neighbours),
-        knowledge.graph.evidence(entities, shares),
+        tuple(dict.fromkeys(triplet for f in findings if f.evidence for triplet in f.evidence.triplets)),
     )
     ids, bias = pad_entities(entities, shares, max(1, len(entities)), settings.share_bias)
     flags = np.array([finding.present for finding in findings], np.int64)

@@ -1,8 +1,10 @@
 """Addresses and TLS, for both services."""
 
 import ipaddress
+import re
 import socket
 import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,19 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def split_address(text: str) -> tuple[str, int] | None:
+    """From HOST:PORT, with an IPv6 address in brackets. None if it is not of that form."""
+    parts = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]+)):(\d{1,5})", text, re.ASCII)
+    return (parts[1] or parts[2], int(parts[3])) if parts and 0 < int(parts[3]) < 2**16 else None
+
+
+def hang_up(connection: socket.socket | None) -> None:
+    """End a connection that another thread waits on. It works beneath TLS, whose state is that thread's."""
+    if connection:
+        with suppress(OSError):
+            socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
 
 def cannot_listen(host: str, port: int, error: OSError) -> ServiceError:

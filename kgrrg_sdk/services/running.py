@@ -7,6 +7,7 @@ import platform
 import signal
 import socket
 import ssl
+import threading
 import time
 import warnings
 from contextlib import ExitStack, suppress
@@ -16,13 +17,16 @@ from pathlib import Path
 import uvicorn
 
 from kgrrg_sdk.reporter import Reporter
-from kgrrg_sdk.services.dicom.node import Node, NodeSettings
+from kgrrg_sdk.services.deliveries.web import Endpoint
+from kgrrg_sdk.services.dicom.node import Node
+from kgrrg_sdk.services.dicom.settings import NodeSettings
 from kgrrg_sdk.services.http.app import WebSettings, create_app
 from kgrrg_sdk.services.http.stopping import Server, Stoppable
 from kgrrg_sdk.services.network import Tls, cannot_listen, is_loopback
 
 logger = logging.getLogger(__name__)
 
+_WATCH_SECONDS = 0.5
 _M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
@@ -43,12 +47,26 @@ class Site:
 
 
 def find_token(file: Path | None) -> str | None:
-    """The HTTP token, from `file` or the environment. An argument would show in the list of processes."""
-    return file.read_text("utf-8-sig").strip() if file else os.environ.get("KGRRG_TOKEN")
+    """The token that HTTP callers must give."""
+    return find_secret(file, "KGRRG_TOKEN")
+
+
+def find_secret(file: Path | None, variable: str) -> str | None:
+    """From `file`, or else from the environment. An argument would show in the list of processes."""
+    return file.read_text("utf-8-sig").strip() if file else os.environ.get(variable)
+
+
+def find_endpoint(url: str | None, token_file: Path | None, variable: str) -> Endpoint | None:
+    """None without a `url`."""
+    return None if url is None else Endpoint(url, token_file or os.environ.get(variable))
 
 
 def run_services(reporter: Reporter, dicom: NodeSettings | None, site: Site | None) -> None:
-    """Run a node, a site or both until a signal stops them. Call this from the main thread."""
+    """Run a node, a site or both until a signal stops them. Call this from the main thread.
+
+    Raises:
+        DeviceLostError: Only a new process can use the GPU again. The spool has lost nothing.
+    """
     if platform.libc_ver()[0] == "glibc":
         # With a heap for each thread, freed images are not reused, and memory creeps up.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
@@ -61,8 +79,10 @@ def run_services(reporter: Reporter, dicom: NodeSettings | None, site: Site | No
         node = running.enter_context(Node(reporter, dicom)) if dicom else None
         if site:
             _serve(reporter, site, node)
-        while not site:
-            time.sleep(3600)
+        while not (site or reporter.fault):
+            time.sleep(_WATCH_SECONDS)
+    if reporter.fault:
+        raise reporter.fault
     logger.info("stopped")
 
 
@@ -92,4 +112,13 @@ def _serve(reporter: Reporter, site: Site, node: Node | None) -> None:
     logger.info("serving on %s://%s:%d", "https" if secure else "http", host, listener.getsockname()[1])
     if not (secure or is_loopback(site.host)):
         logger.warning("images and the token will cross the network unencrypted; see --tls-cert")
-    Server(config, app).run([listener])
+    server = Server(config, app)
+
+    def stop_on_fault() -> None:
+        while not server.should_exit:
+            time.sleep(_WATCH_SECONDS)
+            if reporter.fault:
+                server.should_exit = True
+
+    threading.Thread(target=stop_on_fault, daemon=True).start()
+    server.run([listener])

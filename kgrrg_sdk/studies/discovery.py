@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeGuard
+from typing import Literal, TypeGuard
 
 from kgrrg_sdk.errors import NotAnImageError
 from kgrrg_sdk.imaging.dicom_file import looks_like_dicom
@@ -41,7 +41,8 @@ def find_studies(
     for key, group in groups.items():
         if isinstance(key, Entry) and key.fault:
             reason = f"{key.path}: {key.fault}"
-            found.append(UnusableFile(key.path, "refused" if _is_refused(key) else "skipped", reason))
+            status: Literal["refused", "skipped"] = "refused" if _is_refused(key) else "skipped"
+            found.append(UnusableFile(key.path, status, reason, key.fault.code))
             continue
         files = tuple(entry.path for entry in group)
         uids = dict.fromkeys(entry.study_uid for entry in group if entry.study_uid)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from kgrrg_sdk.coded import Coded, ReasonCode
+
 #: In a warning, it is followed by a path and nothing else.
 MISSING_VIEW = "so a view of this study may be missing"
 
@@ -16,9 +18,12 @@ class StudyFiles:
     unreadable: tuple[str, ...] = ()
 
     @property
-    def warnings(self) -> tuple[str, ...]:
+    def warnings(self) -> tuple[Coded, ...]:
         """One for each unreadable file."""
-        return tuple(f"a file cannot be read, {MISSING_VIEW}: {path}" for path in self.unreadable)
+        return tuple(
+            Coded("view_missing", f"a file cannot be read, {MISSING_VIEW}: {path}")
+            for path in self.unreadable
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,3 +33,4 @@ class UnusableFile:
     path: str
     status: Literal["refused", "skipped"]
     reason: str
+    reason_code: ReasonCode = "unreadable"

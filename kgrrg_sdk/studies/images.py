@@ -11,6 +11,7 @@ import numpy as np
 from pydicom import Dataset
 
 from kgrrg_sdk.arrays import Pixels
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.errors import InputError, StudyError, UnreadableImageError
 from kgrrg_sdk.imaging.geometry import Geometry
 from kgrrg_sdk.imaging.header import Header
@@ -20,7 +21,7 @@ from kgrrg_sdk.imaging.reading import peek, read_radiograph
 from kgrrg_sdk.imaging.sources import Readable, Source, detached, is_list_of_sources
 from kgrrg_sdk.studies.discovery import find_studies, is_collection
 from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
-from kgrrg_sdk.studies.patients import DIFFERENT_PATIENTS, names_differ, patient_conflicts
+from kgrrg_sdk.studies.patients import names_differ, patient_conflicts
 
 #: One image, a list of a study's views, a folder or DICOMDIR that holds one study, or what `find_studies` found.
 Study = Source | Sequence[Source] | StudyFiles
@@ -36,10 +37,10 @@ class Image:
     geometry: Geometry
     fingerprint: int
     is_small: bool
-    warnings: tuple[str, ...]
+    warnings: tuple[Coded, ...]
     displayed: Pixels  # before it was prepared, for a second look
 
-    def cropped(self, part: Prepared, warnings: tuple[str, ...]) -> "Image":
+    def cropped(self, part: Prepared, warnings: tuple[Coded, ...]) -> "Image":
         """The same image, with `part` of it as the model's input."""
         return replace(self, pixels=part.pixels, geometry=part.geometry, warnings=self.warnings + warnings)
 
@@ -52,7 +53,7 @@ class StudyImages:
     study_uid: str | None
     images: tuple[Image, ...]
     faults: tuple[InputError, ...]
-    warnings: tuple[str, ...]
+    warnings: tuple[Coded, ...]
 
 
 def source_names(study: Study) -> tuple[str, ...]:
@@ -95,7 +96,10 @@ def read_study(study: Study, size: int, least_side: int | None = None) -> StudyI
     if not 0 < len(sources := _listed(study)) <= MAX_STUDY_IMAGES:
         first = "".join(f"{name}: " for name in source_names(list(islice(sources, 1))))
         raise StudyError(
-            f"{first}a study has 1 to {MAX_STUDY_IMAGES} images, and this one has {len(sources)}"
+            Coded(
+                "image_count",
+                f"{first}a study has 1 to {MAX_STUDY_IMAGES} images, and this one has {len(sources)}",
+            )
         )
     names, images, faults = source_names(sources), [], []
     for source, name in zip(sources, names, strict=True):
@@ -103,7 +107,7 @@ def read_study(study: Study, size: int, least_side: int | None = None) -> StudyI
             source = detached(source) if isinstance(source, Readable) else source  # A stream reads only once.
             images.append(_read_image(source, name, size, least_side or size))
         except InputError as error:
-            faults.append(type(error)(f"{name}: {error}"))
+            faults.append(error.about(name))
             if not _is_an_image(source):
                 raise refusal(faults[-1:]) from None
     if not images:
@@ -112,7 +116,12 @@ def read_study(study: Study, size: int, least_side: int | None = None) -> StudyI
     study_uid = _check_one_study(headers, names)
     distinct, warnings = _drop_duplicates(images)
     if names_differ(headers):
-        warnings.append("the images have one PatientID, but the patient's name differs; check whose they are")
+        warnings.append(
+            Coded(
+                "names_differ",
+                "the images have one PatientID, but the patient's name differs; check whose they are",
+            )
+        )
     if isinstance(study, StudyFiles):
         warnings += study.warnings
     return StudyImages(names, study_uid, tuple(distinct), tuple(faults), tuple(warnings))
@@ -143,7 +152,9 @@ def _read_image(source: Source, name: str, size: int, least_side: int) -> Image:
     pixels, geometry = prepare(radiograph.pixels, size)
     warnings = radiograph.warnings
     if is_small := min(radiograph.shape) < least_side:
-        warnings += (f"the image has under {least_side} pixels a side, so findings may be lost",)
+        warnings += (
+            Coded("small_image", f"the image has under {least_side} pixels a side, so findings may be lost"),
+        )
     return Image(
         name,
         radiograph.header,
@@ -168,18 +179,28 @@ def _is_an_image(source: Source) -> bool:
 
 def refusal(faults: Sequence[InputError]) -> InputError:
     """One error that tells all of `faults`, of the kind of the first."""
-    return type(faults[0])("; ".join(map(str, faults)))
+    return type(faults[0])(Coded(faults[0].code, "; ".join(map(str, faults))))
 
 
 def _check_one_study(headers: Sequence[Header], names: Sequence[str]) -> str | None:
     if tags := patient_conflicts(headers):
-        raise StudyError(f"{', '.join(names)}: {DIFFERENT_PATIENTS} ({', '.join(tags)})")
+        raise StudyError(
+            Coded(
+                "different_patients",
+                f"{', '.join(names)}: the images name different patients ({', '.join(tags)})",
+            )
+        )
     if len(study_uids := {header.study_uid for header in headers if header.study_uid}) > 1:
-        raise StudyError(f"{', '.join(names)}: the images belong to different studies (StudyInstanceUID)")
+        raise StudyError(
+            Coded(
+                "different_studies",
+                f"{', '.join(names)}: the images belong to different studies (StudyInstanceUID)",
+            )
+        )
     return next(iter(study_uids), None)
 
 
-def _drop_duplicates(images: list[Image]) -> tuple[list[Image], list[str]]:
+def _drop_duplicates(images: list[Image]) -> tuple[list[Image], list[Coded]]:
     if len(images) == 1:
         return images, []
     kept: dict[object, Image] = {}
@@ -195,5 +216,9 @@ def _drop_duplicates(images: list[Image]) -> tuple[list[Image], list[str]]:
             continue
         first = first_with_uid.setdefault(header.instance_uid, image) if header.instance_uid else image
         if not np.array_equal(first.pixels, image.pixels):
-            warnings.append(f"{image.name}: has the SOPInstanceUID of {first.name}, but other pixels")
+            warnings.append(
+                Coded(
+                    "duplicate_uid", f"{image.name}: has the SOPInstanceUID of {first.name}, but other pixels"
+                )
+            )
     return list(kept.values()), warnings

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 
 from kgrrg_sdk.imaging.header import Header
 
-#: A spool keeps the refusal that holds these words, and the node knows it by them.
-DIFFERENT_PATIENTS = "the images name different patients"
-
 
 def patient_conflicts(headers: Sequence[Header]) -> list[str]:
     """The tags that show `headers` to be of several patients. A tag that is empty shows nothing.

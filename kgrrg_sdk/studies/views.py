@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from kgrrg_sdk.arrays import Floats, Pixels
 from kgrrg_sdk.backends.interface import ViewFeatures
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.description import ModelDescription
 from kgrrg_sdk.errors import StudyError, UnsuitableImageError
 from kgrrg_sdk.findings.calls import heat_maps
 from kgrrg_sdk.imaging.gate import PROJECTIONS, Inspection, Verdict, gate_distances, judge
-from kgrrg_sdk.imaging.header import Header
 from kgrrg_sdk.report import View
 from kgrrg_sdk.studies.images import Image, StudyImages, refusal
 
@@ -21,10 +21,10 @@ class Selection:
     views: tuple[View, ...]
     frontal: Pixels
     features: ViewFeatures
-    warnings: tuple[str, ...]
+    warnings: tuple[Coded, ...]
     gate_overridden: bool
-    header: Header  # of the first view
-    verdict: Verdict  # likewise
+    images: tuple[Image, ...]  # of the views
+    verdict: Verdict  # of the first view
 
 
 @dataclass(frozen=True)
@@ -64,40 +64,54 @@ def choose_views(
         image = study.images[row]
         verdict = judge(inspections[row], distances, model.max_gate_distance, image.header)
         if verdict.objection and not force:
-            faults.append(UnsuitableImageError(f"{image.name}: {verdict.objection}"))
+            faults.append(UnsuitableImageError(verdict.objection.about(image.name)))
         else:
             candidates.append(_Candidate(image, inspections[row], verdict, row))
     chosen = _best_of_each_projection(candidates)
     if not chosen:
         raise refusal(faults)
-    overridden = [f"{c.image.name}: {c.verdict.objection}" for c in chosen if c.verdict.objection]
+    overridden = [c.verdict.objection.about(c.image.name) for c in chosen if c.verdict.objection]
     if chosen[0].verdict.projection != "frontal":
-        alone = f"{chosen[0].image.name}: a lateral view without a usable frontal one cannot be drafted"
+        alone = Coded(
+            "no_frontal_view",
+            f"{chosen[0].image.name}: a lateral view without a usable frontal one cannot be drafted",
+        )
         if not force:
             raise refusal([StudyError(alone), *faults])
         overridden.append(alone)
 
-    warnings = [*study.warnings, *(f"{objection} (the gate was overridden)" for objection in overridden)]
-    warnings += [f"{fault}, so it was not used" for fault in faults]
+    warnings = [
+        *study.warnings,
+        *(Coded("gate_overridden", f"{objection} (the gate was overridden)") for objection in overridden),
+    ]
+    warnings += [Coded("image_not_used", f"{fault}, so it was not used") for fault in faults]
     if study.study_uid:
         warnings += [
-            f"{c.image.name}: names no study, so nothing shows that it is of this patient"
+            Coded(
+                "patient_unconfirmed",
+                f"{c.image.name}: names no study, so nothing shows that it is of this patient",
+            )
             for c in chosen
             if not c.image.header.study_uid
         ]
     for candidate in candidates:
         image, verdict = candidate.image, candidate.verdict
         if any(candidate is view for view in chosen):
-            warnings += [f"{image.name}: {warning}" for warning in image.warnings + verdict.warnings]
+            warnings += [warning.about(image.name) for warning in image.warnings + verdict.warnings]
         else:
-            warnings.append(f"{image.name}: another {verdict.projection} view was used instead of this one")
+            warnings.append(
+                Coded(
+                    "image_not_used",
+                    f"{image.name}: another {verdict.projection} view was used instead of this one",
+                )
+            )
     return Selection(
         tuple(_view(c, features.maps[c.row], model) for c in chosen),
         chosen[0].inspection.pixels,
         ViewFeatures(*(output[[c.row for c in chosen]] for output in features)),
         tuple(warnings),
         bool(overridden),
-        chosen[0].image.header,
+        tuple(c.image for c in chosen),
         chosen[0].verdict,
     )
 
@@ -112,6 +126,7 @@ def _view(chosen: _Candidate, maps: Floats, model: ModelDescription) -> View:
         fingerprint=chosen.image.fingerprint,
         heat_maps=heat_maps(model.findings, maps),
         geometry=chosen.image.geometry.turned(chosen.inspection.turns),
+        distance=round(chosen.verdict.distance, 4),
     )
 
 

@@ -97,12 +97,6 @@ def _mention(tokens: tuple[str, ...], scopes: Scopes, start: int, end: int, role
     return Mention(_term(tokens[start:end]), role, status, start, end)
 
 
-def is_abnormal_entity(entity: str) -> bool:
-    """Whether the entity of this name reports something wrong."""
-    term = entity.removeprefix(_PREFIX[Status.UNCERTAIN])
-    return term not in NORMAL_TERMS and TERMS.get(tuple(term.split())) == (term, Role.OBSERVATION)
-
-
 def find_mentions(tokens: tuple[str, ...]) -> list[Mention]:
     """The terms of one sentence, taking the longest match at each place."""
     mentions, scopes = [], Scopes(tokens)

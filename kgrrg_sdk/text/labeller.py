@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain, takewhile
 from typing import NamedTuple
@@ -58,6 +58,13 @@ def asserted_findings(text: str, schema: Schema = STANDARD) -> frozenset[str]:
 def sentence_claims(tokens: tuple[str, ...], schema: Schema = STANDARD) -> Claims:
     """What one sentence says of the findings of `schema`."""
     return _claims(_with_implied(_strongest(chain(*_read(tokens, schema))), schema))
+
+
+def mention_test(name: str, schema: Schema) -> Callable[[str], bool]:
+    """Whether some lower-case words name the finding, whatever they say of it."""
+    compiled = _compiled(schema)
+    patterns = [found[name] for found in (compiled.phrases, compiled.mentions) if name in found]
+    return lambda words: any(pattern.search(words) for pattern in patterns)
 
 
 def _claims(labels: dict[str, Status]) -> Claims:

@@ -14,7 +14,7 @@ from kgrrg.trainer.data.open_i import load_open_i, report_files
 from kgrrg.trainer.data.r2gen import load_r2gen
 from kgrrg.trainer.data.rsna import LABELS_TABLE, load_rsna
 from kgrrg.trainer.data.site_table import load_site_table
-from kgrrg.trainer.data.study import DataSet, Study
+from kgrrg.trainer.data.study import DataSet
 from kgrrg.trainer.data.tables import read_table
 from kgrrg.trainer.errors import DataError
 
@@ -69,11 +69,13 @@ def listed_studies(table: Path) -> set[str]:
     }
 
 
-def load_reported(path: Path) -> list[Study]:
-    """The studies that have a report, whatever their split. The others hold no knowledge to index."""
-    studies = load_data(path, with_splits=False).studies
-    if not (reported := [study for study in studies if study.has_report]):
-        raise DataError(f"{path}: no study has a report, so there is no knowledge to index")
-    if lacking := len(studies) - len(reported):
-        logger.warning("%d of %d studies have no report, and are left out", lacking, len(studies))
-    return reported
+def load_indexable(path: Path) -> DataSet:
+    """The studies that have a report or labels, whatever their split. The others hold no knowledge to index."""
+    data = load_data(path, with_splits=False)
+    if not (usable := data.labelled()).studies:
+        raise DataError(f"{path}: no study has a report or labels, so there is no knowledge to index")
+    if lacking := len(data.studies) - len(usable.studies):
+        logger.warning(
+            "%d of %d studies have no report and no labels, and are left out", lacking, len(data.studies)
+        )
+    return usable

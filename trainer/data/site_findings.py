@@ -13,12 +13,14 @@ import msgspec
 from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.targets.label_columns import LONGEST_NAME, finding_name
 from kgrrg.trainer.targets.wording import worded
-from kgrrg_sdk.findings.schema import STANDARD, Definition, Schema
+from kgrrg_sdk.findings.schema import LUNGS, OTHER_SECTION, STANDARD, Definition, Schema
 from kgrrg_sdk.text.sentences import split_sentences
+from kgrrg_sdk.writing.template import FRAME
 
 FINDINGS_FILE = "findings.toml"
 
 _MOST_FINDINGS = 256
+_OF_THE_LUNGS = {"emphysema", "fibrosis"}  # of NIH's labels
 _KEYS = [item.name for item in fields(Definition) if item.name != "name"]
 _DICOM_TEXT = re.compile(rf"[^\\\x00-\x1f]{{1,{LONGEST_NAME}}}")
 _SCHEME = re.compile(r"[\w.-]{1,16}", re.ASCII)
@@ -44,7 +46,11 @@ def site_schema(table: Path, names: Iterable[str]) -> Schema:
 
 def plain_definition(name: str) -> Definition:
     """What a finding is until a `findings.toml` says more."""
-    return STANDARD[name] if name in STANDARD.names else Definition(name, words=name.replace("_", " "))
+    if name in STANDARD.names:
+        return STANDARD[name]
+    return Definition(
+        name, words=name.replace("_", " "), section=LUNGS if name in _OF_THE_LUNGS else OTHER_SECTION
+    )
 
 
 def _read(file: Path) -> dict[str, Definition]:
@@ -82,6 +88,8 @@ def _definition(plain: Definition, keys: Mapping[str, Any], terms: Mapping[str, 
         )
     if not all(_SCHEME.fullmatch(code.scheme) for code in finding.codes):
         raise ValueError("a code's scheme is DICOM's designator, such as SCT")
+    if not re.fullmatch(r"[a-z_]{1,32}", finding.section) or finding.section in FRAME:
+        raise ValueError("a section is one lower-case word, such as lungs, pleura, heart or bones")
     sentences = split_sentences(finding.statement)
     if "statement" in keys and len(sentences) != 1:
         raise ValueError("the statement must be one sentence")

@@ -3,8 +3,9 @@
 import logging
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from tqdm import tqdm
@@ -12,6 +13,7 @@ from tqdm import tqdm
 from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.evaluation.controls import choose_fixed_report, from_shuffled_images, nearest_reports
+from kgrrg.trainer.evaluation.denials import StyleScores, score_style
 from kgrrg.trainer.evaluation.films import FalseAlarms, RatioScores, score_false_alarms, score_ratios
 from kgrrg.trainer.evaluation.findings import FindingScores, score_finding
 from kgrrg.trainer.evaluation.language import Protocol
@@ -20,6 +22,7 @@ from kgrrg.trainer.evaluation.statistics import Estimate, auroc, over_known_colu
 from kgrrg.trainer.evaluation.subgroups import SubgroupScore, score_subgroups
 from kgrrg.trainer.evaluation.texts import KNOWN_F1, TextScores, Truth, score_texts, stated_table
 from kgrrg_sdk import Report, Reporter, __version__
+from kgrrg_sdk.description import Style
 from kgrrg_sdk.imaging.reading import read_radiograph
 
 logger = logging.getLogger(__name__)
@@ -61,6 +64,8 @@ class Evaluation:
     false_alarms: FalseAlarms | None = None
     ratios: RatioScores | None = None
     too_small: int = 0  # studies left out for the size of their frontal image
+    style: str = "plain"  # of the `drafts`, and of what `marks` says is denied
+    styles: dict[str, StyleScores] = field(default_factory=dict)
 
 
 def evaluate(
@@ -91,16 +96,29 @@ def evaluate(
     ):
         raise DataError(f"every study to score has under {least_side} pixels a side")
     logger.info("scoring %s", scope(split, len(studies), len(data.studies), data.automatic_split, left_out))
-    reports = _drafts(
-        reporter, [study.views[:1] if frontal_only else study.images for study in studies], beam
+    images = [study.views[:1] if frontal_only else study.images for study in studies]
+    by_style = _drafts(reporter, images, beam)
+    reports, rows = (
+        by_style[reporter.style],
+        [row for row, study in enumerate(studies) if study.findings_text],
     )
-    with_text = [
-        (study, report) for study, report in zip(studies, reports, strict=True) if study.findings_text
-    ]
-    drafts, fixed, nearest, shuffled = _score_systems(data, with_text, meteor) if with_text else [None] * 4
+    with_text = [(studies[row], reports[row]) for row in rows]
+    protocol = _protocol(data, [studies[row] for row in rows], meteor) if rows else None
+    drafts, fixed, nearest, shuffled = _score_systems(data, with_text, protocol) if protocol else [None] * 4
+
+    def language(style: Style) -> dict[str, Estimate]:
+        if drafts and style == reporter.style:
+            return drafts.language
+        references, texts = (
+            [studies[row].findings_text for row in rows],
+            [by_style[style][row].text for row in rows],
+        )
+        return protocol.score(references, texts) if protocol else {}
+
     truth, stated = Truth.of(studies, schema), stated_table((report.text for report in reports), schema)
     probabilities = np.array([[finding.probability for finding in report.findings] for report in reports])
     present = np.array([[finding.present for finding in report.findings] for report in reports])
+    spoken_of = [reporter.style == "free" or bool(label.assessed and label.threshold) for label in labels]
     return Evaluation(
         model=reporter.description.name,
         bundle_hash=reporter.bundle_hash,
@@ -115,7 +133,7 @@ def evaluate(
         fixed_report=fixed,
         nearest_neighbour=nearest,
         shuffled_images=shuffled,
-        agreement=round(float((stated == present).all(axis=1).mean()), 4),
+        agreement=round(float((stated == present)[:, spoken_of].all(axis=1).mean()), 4),
         findings={
             label.name: score_finding(
                 truth.present[known, column],
@@ -139,6 +157,8 @@ def evaluate(
         false_alarms=score_false_alarms(studies, reports, schema),
         ratios=score_ratios(studies, reports),
         too_small=len(chosen) - left_out - len(studies),
+        style=reporter.style,
+        styles={style: score_style(studies, own, schema, language(style)) for style, own in by_style.items()},
     )
 
 
@@ -152,20 +172,21 @@ def scope(split: str, studies: int, total: int, automatic: bool, left_out: int) 
     return f"{studies} of {total} studies: the {split} split{origin}{less}{rest}"
 
 
-def _score_systems(
-    data: DataSet, drafted: Sequence[tuple[Study, Report]], meteor: bool
-) -> list[TextScores | None]:
-    """The drafts, the fixed report, the nearest neighbours and the shuffled images. None for a control not had."""
+def _protocol(data: DataSet, studies: Sequence[Study], meteor: bool) -> Protocol:
     if meteor and not shutil.which("java"):
         logger.warning("METEOR is left out, since it needs Java")
         meteor = False
-    studies, reports = [study for study, _ in drafted], [report for _, report in drafted]
     # Without training reports, every word of the references would be outside the protocol's vocabulary.
     vocabulary = [study for study in data.split("train") if study.findings_text] or studies
-    protocol, fixed = (
-        Protocol((study.findings_text for study in vocabulary), meteor),
-        choose_fixed_report(data),
-    )
+    return Protocol((study.findings_text for study in vocabulary), meteor)
+
+
+def _score_systems(
+    data: DataSet, drafted: Sequence[tuple[Study, Report]], protocol: Protocol
+) -> list[TextScores | None]:
+    """The drafts, the fixed report, the nearest neighbours and the shuffled images. None for a control not had."""
+    studies, reports = [study for study, _ in drafted], [report for _, report in drafted]
+    fixed = choose_fixed_report(data)
     systems = (
         [report.text for report in reports],
         [fixed] * len(studies) if fixed else None,
@@ -175,12 +196,21 @@ def _score_systems(
     return [score_texts(studies, texts, protocol, data.schema) if texts else None for texts in systems]
 
 
-def _drafts(reporter: Reporter, studies: Sequence[Sequence[Path]], beam: int | None) -> list[Report]:
-    """Each study's draft, as a user gets it. A refused one is forced, so that the gate cannot flatter the scores."""
-    outcomes = tqdm(
-        reporter.generate_all(studies, beam=beam), desc="drafting", total=len(studies), mininterval=1
-    )
-    return [
-        outcome.report or reporter.generate(views, beam=beam, force=True)
-        for outcome, views in zip(outcomes, studies, strict=True)
-    ]
+def _drafts(
+    reporter: Reporter, studies: Sequence[Sequence[Path]], beam: int | None
+) -> dict[Style, list[Report]]:
+    """Each study's drafts, as a user gets them. A refused one is forced, so that the gate cannot flatter the scores."""
+    drafts: dict[Style, list[Report]] = {}
+    for style in get_args(Style):
+        outcomes = reporter.generate_all(studies, beam=beam, style=style)
+        bar = tqdm(outcomes, desc=f"{style} drafts", total=len(studies), mininterval=1)
+        drafts[style] = [
+            _without_maps(outcome.report or reporter.generate(views, beam=beam, force=True, style=style))
+            for outcome, views in zip(bar, studies, strict=True)
+        ]
+    return drafts
+
+
+def _without_maps(report: Report) -> Report:
+    """They are most of a report's memory."""
+    return replace(report, views=tuple(replace(view, heat_maps={}) for view in report.views))

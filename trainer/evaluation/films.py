@@ -13,7 +13,7 @@ from kgrrg_sdk.findings.schema import Schema
 
 @dataclass(frozen=True)
 class FalseAlarms:
-    """Shares of the studies whose labels have no pathology, and leave no main finding unknown."""
+    """Shares of the normal studies."""
 
     studies: int
     any_finding: Estimate
@@ -29,6 +29,11 @@ class RatioScores:
     mean_error: Estimate  # absolute, of those measured
 
 
+def is_normal(study: Study, schema: Schema) -> bool:
+    """Whether its labels have no pathology, and leave no main finding unknown."""
+    return schema.is_normal(study.labels) and study.unknown.isdisjoint(schema.main_names)
+
+
 def score_false_alarms(
     studies: Sequence[Study], reports: Sequence[Report], schema: Schema
 ) -> FalseAlarms | None:
@@ -37,7 +42,7 @@ def score_false_alarms(
         [
             [finding.present and schema[finding.name].pathology for finding in report.findings]
             for study, report in zip(studies, reports, strict=True)
-            if schema.is_normal(study.labels) and study.unknown.isdisjoint(schema.main_names)
+            if is_normal(study, schema)
         ]
     )
     if not len(called):

@@ -10,12 +10,11 @@ from scipy.ndimage import maximum_filter
 
 from kgrrg.trainer.data.annotations import Annotation
 from kgrrg.trainer.data.study import Study
+from kgrrg.trainer.evaluation.denials import denied_by
 from kgrrg.trainer.evaluation.statistics import Estimate, estimate
 from kgrrg.trainer.targets.marks import drawn, side_of
 from kgrrg_sdk import Report
 from kgrrg_sdk.imaging.geometry import Geometry
-from kgrrg_sdk.text.labeller import sentence_claims
-from kgrrg_sdk.text.sentences import split_sentences
 
 _GRID, _WIDENING = 64, 2  # cells: a pleural line's outline is too thin to be hit exactly
 # A box around the heart is hard to miss, and has no side.
@@ -68,7 +67,7 @@ def _results(studies: Sequence[Study], reports: Sequence[Report]) -> dict[str, l
 
 def _result(marks: Sequence[Annotation], report: Report) -> _Result:
     name, view = marks[0].finding, report.views[0]
-    denied = any(name in sentence_claims(s, report.schema).denied for s in split_sentences(report.text))
+    denied = name in denied_by(report)
     finding = next((f for f in report.findings if f.name == name and f.present), None)
     marks = [mark for mark in marks if str(mark.image) == view.source]
     if not (finding and finding.regions and marks):

@@ -19,6 +19,7 @@ from kgrrg.trainer.evaluation.table import (
     finding_table,
     heading,
     mark_table,
+    style_table,
     subgroup_table,
     summary,
     text_table,
@@ -48,6 +49,7 @@ def to_html(result: Evaluation) -> str:
 <p>{escape(heading(result))}</p>
 <ul>{"".join(f"<li>{escape(line)}</li>" for line in summary(result))}</ul>
 {_text_section(result)}
+{_section("What each style denies", style_table(result))}
 <h2>Findings</h2>
 {_html_table(finding_table(result))}
 {_section("By group", subgroup_table(result))}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from tabulate import tabulate
 
+from kgrrg.trainer.evaluation.denials import CLEARED_OF
 from kgrrg.trainer.evaluation.evaluate import Evaluation, scope
 from kgrrg.trainer.evaluation.statistics import Estimate
 from kgrrg.trainer.evaluation.texts import TextScores
@@ -23,7 +24,13 @@ def format_evaluation(result: Evaluation) -> str:
     """The whole evaluation as plain text."""
     tables = (
         tabulate(table, "firstrow", disable_numparse=True)
-        for table in (text_table(result), finding_table(result), subgroup_table(result), mark_table(result))
+        for table in (
+            text_table(result),
+            style_table(result),
+            finding_table(result),
+            subgroup_table(result),
+            mark_table(result),
+        )
         if table
     )
     return "\n\n".join([heading(result), *tables, "\n".join(summary(result))])
@@ -40,7 +47,8 @@ def heading(result: Evaluation) -> str:
         texts = f"Texts are scored for the {result.studies_with_text} with a findings section, and findings for all."
     return (
         f"{result.model} (bundle {result.bundle_hash[:12]}) on {scored}.\n{texts}\n"
-        f"{views.capitalize()}, beam {result.beam}, {result.operating_point} thresholds. In brackets: 95% intervals."
+        f"{views.capitalize()}, {result.style} style, beam {result.beam}, {result.operating_point} thresholds. "
+        "In brackets: 95% intervals."
     )
 
 
@@ -72,6 +80,33 @@ def text_table(result: Evaluation) -> Table:
         *rows(clinical, lambda scores, key: _figure(scores.clinical[key])),
         row("Distinct reports", lambda scores: scores.distinct_reports),
         *rows(defects, lambda scores, key: scores.defects[key]),
+    ]
+
+
+def style_table(result: Evaluation) -> Table:
+    """What each style's texts assert, beside what they wrongly deny."""
+    styles = list(result.styles.values())
+    if not styles:
+        return []
+    figures = {
+        "Finding F1 of the text": [s.finding_f1 for s in styles],
+        "False denials: of all positives": [s.positives_denied for s in styles],
+        "False denials: of readers' marks": [s.marks_denied for s in styles],
+        **{
+            f"False denials: {_listed([name])}": [s.denied_by_finding[name] for s in styles]
+            for name in styles[0].denied_by_finding
+        },
+        f"Normal studies cleared of {_listed(sorted(CLEARED_OF))}": [s.normals_cleared for s in styles],
+        **{
+            _LANGUAGE[key]: [s.language[key] for s in styles]
+            for key in ("bleu_4", "rouge_l", "cider")
+            if styles[0].language
+        },
+    }
+    return [
+        ["", *(f"{style} style" for style in result.styles)],
+        *([title, *map(_figure, row)] for title, row in figures.items() if row[0].value is not None),
+        ["Sentences on the unassessed, or with a side not given", *(str(s.beyond_the_calls) for s in styles)],
     ]
 
 

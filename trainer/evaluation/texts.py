@@ -23,6 +23,7 @@ from kgrrg.trainer.evaluation.statistics import (
     precision,
     sensitivity,
 )
+from kgrrg.trainer.targets.truth import label_matrix
 from kgrrg_sdk.findings.schema import STANDARD, Schema
 from kgrrg_sdk.text.labeller import asserted_findings
 
@@ -48,7 +49,7 @@ class Truth(NamedTuple):
     @classmethod
     def of(cls, studies: Sequence[Study], schema: Schema) -> "Truth":
         """For studies that are labelled in terms of `schema`."""
-        rows = np.array([study.label_row(schema) for study in studies])
+        rows = label_matrix(studies, schema)
         return cls(rows == 1, ~np.isnan(rows), np.isin(schema.names, schema.main_names))
 
     def on_main(self, statistic: Statistic, predicted: NDArray[Any]) -> Estimate:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from kgrrg.trainer.config import DecoderConfig
 from kgrrg.trainer.model.knowledge import GeneralKnowledge, SpecificKnowledge
+from kgrrg_sdk.writing.plan import STATES
 
 MOST_VIEWS = 2
 
@@ -28,13 +29,14 @@ class Fusion(nn.Module):
         if not config.relation_bias:
             general.relation_bias.weight.requires_grad_(False).zero_()
         self.norms = nn.ModuleList(nn.LayerNorm(config.width) for _ in range(3))
-        # Row 2i is label i when absent, and row 2i + 1 when present.
-        self.findings = nn.Embedding(2 * labels, config.width) if config.finding_tokens else None
+        # Each label has a row for each of its states in turn.
+        self.states = STATES if config.learns_plain_style else 2
+        self.findings = nn.Embedding(self.states * labels, config.width) if config.finding_tokens else None
 
     def forward(self, tokens: Tensor, vectors: Tensor, bias: Tensor, findings: Tensor) -> Tensor:
         """The memory, [batch, length, width].
 
-        `tokens` is [batch, views, tokens, channels], and `findings` is [batch, labels] of 0 or 1.
+        `tokens` is [batch, views, tokens, channels], and `findings` is [batch, labels] of states: see `states_of`.
         """
         visual = self.norms[0]((self.project(tokens) + self.places[: tokens.shape[1]]).flatten(1, 2))
         parts = [visual]
@@ -43,6 +45,6 @@ class Fusion(nn.Module):
         if self.config.specific_knowledge:
             parts.append(self.norms[2](self.specific(visual, vectors, bias)))
         if self.findings is not None:
-            absent = torch.arange(0, self.findings.num_embeddings, 2, device=findings.device)
+            absent = torch.arange(0, self.findings.num_embeddings, self.states, device=findings.device)
             parts.append(self.findings(findings + absent))
         return torch.cat(parts, dim=1)

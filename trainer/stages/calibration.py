@@ -1,6 +1,5 @@
 """Fit probabilities and thresholds on held-out studies, and decide which findings count as assessed."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,23 +9,17 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
+from kgrrg.trainer.calibration.scaling import Fit, enrichment_of, fit_scaling
+from kgrrg.trainer.calibration.thresholds import best_threshold, measured_label
 from kgrrg.trainer.data.study import Study
-from kgrrg.trainer.evaluation.statistics import Flags, auroc_within, bootstrap_interval, sensitivity
 from kgrrg.trainer.stages.features import Features
-from kgrrg.trainer.stages.labels import label_matrix
-from kgrrg.trainer.stages.scaling import Fit, enrichment_of, fit_scaling
+from kgrrg.trainer.targets.truth import label_matrix
 from kgrrg_sdk.arrays import Floats, Integers
 from kgrrg_sdk.description import FindingHead, Label, Scaling
 from kgrrg_sdk.findings.calls import normal_logit
 from kgrrg_sdk.findings.schema import NO_FINDING, Definition, Schema
 
-_LEAST_POSITIVES = 30
-_LEAST_AUROC = 0.65  # for the lower end of the 95% interval
-_LEAST_SENSITIVITY = 0.2  # a finding that ranks well but is never called is still not looked for
-_SENSITIVE_AIM = 0.85
 _LATERAL_WEIGHTS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
-_THRESHOLD_LOGITS, _THRESHOLD_SMOOTHING = np.arange(-90, 1) / 20, 0.25  # from 0.011 to 0.5
-_USUAL_THRESHOLD, _LEAST_FOR_A_THRESHOLD = 0.25, 15  # positives of all main findings together
 _UNSCALED = Scaling(1.0, 0.0)
 
 
@@ -105,14 +98,14 @@ def calibrate(
     unenriched = known & ~enrichment.any(axis=1, keepdims=True)
     main = unenriched & np.isin(schema.names, schema.main_names)
     cells = main if main.any() else unenriched & findings
-    usual_threshold = _best_threshold(probabilities[cells], truth[cells] == 1)
+    usual_threshold = best_threshold(probabilities[cells], truth[cells] == 1)
 
     def label(column: int, finding: Definition) -> Label:
         if finding.name in kept:
             return replace(kept[finding.name], **vars(finding))
         rows = known[:, column]
         held_out = truth[rows, column] == 1, probabilities[rows, column], groups[rows]
-        return _label(finding, (one_view[column], two_views[column]), usual_threshold, *held_out)
+        return measured_label(finding, (one_view[column], two_views[column]), usual_threshold, *held_out)
 
     labels = tuple(label(column, finding) for column, finding in enumerate(schema))
     return FindingHead(labels, weight, derives_normal=derives_normal)
@@ -131,49 +124,3 @@ def _without_one_sided_groups(truth: Floats, groups: Integers, normal: int) -> F
     for members in groups == np.unique(groups)[:, None]:
         truth[np.ix_(members, ~(truth[members] == healthy).any(axis=0))] = np.nan
     return truth
-
-
-def _label(
-    finding: Definition,
-    scalings: Sequence[Scaling],
-    usual: float,
-    truth: Flags,
-    scores: Floats,
-    groups: Integers,
-) -> Label:
-    area = auroc_within(truth, scores, groups)
-    interval = None if area is None else bootstrap_interval(auroc_within, truth, scores, groups)
-    is_skilled = truth.sum() >= _LEAST_POSITIVES and interval is not None and interval[0] > _LEAST_AUROC
-    threshold = None if finding.name == NO_FINDING else usual
-    if threshold and is_skilled:
-        # A rare finding is seldom likely, so the usual threshold would never call it. That one suits the main ones.
-        own = _best_threshold(scores, truth)
-        threshold = round(math.sqrt(own * usual), 3) if finding.main else own
-    found = sensitivity(truth, scores >= threshold) if threshold else None
-    assessed = is_skilled and (found is None or found >= _LEAST_SENSITIVITY)
-    sensitive_threshold = threshold
-    if threshold and assessed:
-        aimed = round(float(np.quantile(scores[truth], 1 - _SENSITIVE_AIM)), 3)
-        sensitive_threshold = min(threshold, max(0.001, aimed))
-    return Label(
-        **vars(finding),
-        one_view=scalings[0],
-        two_views=scalings[1],
-        threshold=threshold,
-        sensitive_threshold=sensitive_threshold,
-        assessed=bool(assessed),
-        positives=int(truth.sum()),
-        auroc=None if area is None else round(area, 4),
-        auroc_interval=interval,
-        sensitivity=None if found is None else round(found, 4),
-    )
-
-
-def _best_threshold(probabilities: Floats, truth: Flags) -> float:
-    """The peak of F1, smoothed so that a few lucky studies do not place it."""
-    if truth.sum() < _LEAST_FOR_A_THRESHOLD:
-        return _USUAL_THRESHOLD
-    called = probabilities >= expit(_THRESHOLD_LOGITS)[:, None]
-    scores = (called & truth).sum(axis=1) / (truth.sum() + called.sum(axis=1))
-    kernel = np.exp(-0.5 * ((_THRESHOLD_LOGITS[:, None] - _THRESHOLD_LOGITS) / _THRESHOLD_SMOOTHING) ** 2)
-    return round(float(expit(_THRESHOLD_LOGITS[(kernel @ scores / kernel.sum(axis=1)).argmax()])), 3)

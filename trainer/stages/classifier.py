@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from kgrrg.trainer.checkpoint import round_as_stored
-from kgrrg.trainer.data.study import DataSet
+from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg.trainer.engine.workspace import Slot, Tensors
 from kgrrg.trainer.model.vision import Ranges, VisionEncoder
 from kgrrg.trainer.stages.calibration import calibrate, with_out_of_fold
@@ -16,9 +18,12 @@ from kgrrg.trainer.stages.rounding import activation_ranges, round_middle_stages
 from kgrrg.trainer.stages.sides import with_sides
 from kgrrg.trainer.stages.teacher import Teacher
 from kgrrg.trainer.stages.vision import VisionTrainer
+from kgrrg.trainer.targets.truth import label_matrix
 from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.description import FindingHead
 from kgrrg_sdk.findings.calls import study_probabilities
+from kgrrg_sdk.findings.places import peaks_of
+from kgrrg_sdk.knowledge.cases import Cases
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,13 @@ class Classifier:
     def probabilities(self, views: Sequence[Path]) -> Floats:
         """Of each finding."""
         return study_probabilities(self.head, self.features.logits_of(views).numpy())
+
+    def cases(self, studies: Sequence[Study]) -> Cases:
+        """`studies`, as evidence is drawn from them."""
+        probabilities = np.stack([self.probabilities(study.views) for study in studies])
+        places = np.stack([peaks_of(self.features.maps_of(study.views[0]).numpy()) for study in studies])
+        labels = label_matrix(studies, self.head.schema)
+        return Cases.of([study.id for study in studies], probabilities, places, labels, added=False)
 
 
 def learn_findings(
@@ -74,11 +86,14 @@ def learn_findings(
     views = ((study.split, images.rows(study.views)) for study in needed)
     slot = workspace.slot("features", trained, views)
     features = extract_features(vision, needed, images, config.seed, slot)
+    held_out, inherited = validation + training if out_of_fold else validation, None
+    if teacher:
+        inherited = teacher.inherited(
+            unknown, [study.views[0] for study in validation], features, data.schema
+        )
+        inherited = teacher.with_carried(inherited, held_out, features, data.schema)
     if out_of_fold:
         features = with_out_of_fold(features, out_of_fold, training, validation, data.schema)
-    frontals = [study.views[0] for study in validation]
-    inherited = teacher.inherited(unknown, frontals, features, data.schema) if teacher else None
-    held_out = validation + training if out_of_fold else validation
     # A collection may keep its rarer findings in its larger files, and a small file looks softer.
     strata = [2 * study.collection + images.is_large(study.views[0]) for study in held_out]
     head = calibrate(held_out, features, data.schema, inherited, strata)

@@ -21,7 +21,7 @@ from kgrrg.trainer.stages.classifier import Classifier, learn_findings
 from kgrrg.trainer.stages.examples import Query
 from kgrrg.trainer.stages.images import Images, load_images
 from kgrrg.trainer.stages.knowledge import Mined, common_triplets, embed_general_knowledge
-from kgrrg.trainer.stages.labels import label_matrix, untaught
+from kgrrg.trainer.stages.labels import untaught
 from kgrrg.trainer.stages.teacher import Teacher
 from kgrrg.trainer.stages.vision import VisionTrainer
 from kgrrg.trainer.start import Start
@@ -43,7 +43,7 @@ class DecoderInputs:
     start: Start | None
     trainer: VisionTrainer
     kept_stages: int  # of the image encoder, which nothing may change
-    teacher: Teacher | None  # if the data leave some of a parent's labels unknown
+    teacher: Teacher | None  # the parent
     classifier: Classifier | None  # None if the decoder needs no findings, and trains the encoder as given
     retriever_query: Query | None
     mined: Mined
@@ -115,7 +115,7 @@ def prepare_decoder_inputs(
     trainer = VisionTrainer(
         images, config, workspace, pretrained.vision, origin, max(kept, stem), data.schema, learnt
     )
-    if start and np.isnan(label_matrix(data.training, data.schema)[:, :learnt]).any():
+    if start:
         teacher = Teacher.of(start.checkpoint, images, workspace)
     classifier = None
     if not config.decoder_training.end_to_end or not query or config.decoder.finding_tokens:

@@ -12,11 +12,13 @@ from torch import Tensor
 
 from kgrrg.trainer.config import KnowledgeConfig
 from kgrrg.trainer.data.study import Study
+from kgrrg.trainer.stages.plain_texts import PlainText
 from kgrrg.trainer.stages.texts import Text
 from kgrrg.trainer.targets.sentences import Vocabulary, asserted_by
 from kgrrg_sdk.arrays import Floats, Integers
 from kgrrg_sdk.findings.schema import Schema
 from kgrrg_sdk.knowledge.retrieval import StudyIndex, pad_entities
+from kgrrg_sdk.writing.plan import states_of
 
 #: The probabilities that a study's views are retrieved by.
 Query = Callable[[Sequence[Path]], Floats]
@@ -27,7 +29,9 @@ class Example:
     """One study with one text."""
 
     study: Study
-    findings: NDArray[np.bool_]  # what the text asserts, so that the decoder learns to obey these tokens
+    findings: (
+        NDArray[np.bool_] | Integers
+    )  # what the text says, so that the decoder learns to obey these tokens
     text: NDArray[np.int32]
 
 
@@ -40,6 +44,14 @@ def make_examples(texts: Sequence[Text], vocabulary: Vocabulary, schema: Schema)
             np.array(vocabulary.encode(text), np.int32),
         )
         for study, text in texts
+    ]
+
+
+def make_plain_examples(texts: Sequence[PlainText], vocabulary: Vocabulary, schema: Schema) -> list[Example]:
+    """One for each text."""
+    return [
+        Example(study, states_of(plan, schema), np.array(vocabulary.encode(sentences), np.int32))
+        for study, plan, sentences in texts
     ]
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from kgrrg.trainer.data.study import DataSet, Study
-from kgrrg_sdk.arrays import Floats
+from kgrrg.trainer.targets.truth import label_matrix
 from kgrrg_sdk.findings.schema import NO_FINDING, Schema
 
 #: For each image, the schema's labels and then the set's finer codes and groups: from 0 to 1, or NaN if unknown.
@@ -20,11 +20,6 @@ Targets = dict[Path, Tensor]
 
 # Labels are noisy and these are not, so they help the encoder to learn anatomy.
 _VISIBLE_TRAITS = ("view", "sex", "age")
-
-
-def label_matrix(studies: Sequence[Study], schema: Schema) -> Floats:
-    """[studies, labels] of 1, 0, or NaN where a label is unknown."""
-    return np.array([study.label_row(schema) for study in studies], np.float32).reshape(-1, len(schema))
 
 
 def without_one_sided_labels(data: DataSet) -> DataSet:

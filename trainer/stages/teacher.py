@@ -1,4 +1,4 @@
-"""Keep what a fine-tuned model's parent knew of the findings that the new studies leave unknown.
+"""Keep what a fine-tuned model's parent knew of the findings that the new studies leave unknown, or have few of.
 
 The parent's own predictions stand in for those labels (learning without forgetting, Li and Hoiem 2016).
 """
@@ -7,20 +7,28 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from kgrrg.trainer.calibration.adaptation import composed
+from kgrrg.trainer.calibration.thresholds import LEAST_POSITIVES
+from kgrrg.trainer.calibration.validation import validated_adaptation
 from kgrrg.trainer.checkpoint import Checkpoint
+from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.engine.hardware import accelerator
 from kgrrg.trainer.engine.workspace import Tensors, Workspace
 from kgrrg.trainer.stages.features import Features
 from kgrrg.trainer.stages.images import Images
 from kgrrg.trainer.stages.labels import Targets
-from kgrrg_sdk.description import FindingHead
+from kgrrg.trainer.targets.truth import label_matrix
+from kgrrg_sdk.description import FindingHead, Scaling
+from kgrrg_sdk.findings.calls import study_probabilities
 from kgrrg_sdk.findings.schema import NO_FINDING, Schema
 
 _MOST_DRIFT = 0.2  # the mean squared change of a finding's logits, as a share of their variance
+_LEAST_LIKENESS = 0.75  # a correlation, which the augmentation of training images lowers too
 
 
 @dataclass(frozen=True)
@@ -68,7 +76,13 @@ class Teacher:
                 continue
             redefined = label.name == NO_FINDING and _pathologies(schema) != _pathologies(self.head.schema)
             unmeasured = replace(
-                label, assessed=False, positives=0, auroc=None, auroc_interval=None, sensitivity=None
+                label,
+                assessed=False,
+                positives=0,
+                auroc=None,
+                auroc_interval=None,
+                sensitivity=None,
+                rule_out=None,
             )
             labels.append(
                 label
@@ -76,6 +90,31 @@ class Teacher:
                 else replace(unmeasured, sensitive_threshold=label.threshold)
             )
         return replace(self.head, labels=tuple(labels))
+
+    def with_carried(
+        self, inherited: FindingHead, studies: Sequence[Study], features: Features, schema: Schema
+    ) -> FindingHead:
+        """`inherited`, and the parent's findings that `studies` have too few of to calibrate afresh.
+
+        The parent is calibrated to them, as `kgrrg calibrate` would. That carries over to each finding that the new
+        encoder still ranks alike, once its logits have the parent's mean and spread.
+        """
+        count, frontals = len(self.head.labels), [study.views[0] for study in studies]
+        truth = label_matrix(studies, schema)[:, :count]
+        probabilities = np.stack([study_probabilities(self.head, self._of(s.views).numpy()) for s in studies])
+        site = validated_adaptation(
+            self.head, probabilities, truth, [study.patient for study in studies]
+        ).head
+        logits = self._of(frontals).T, features.logits_of(frontals).T[:count]
+        labels = {label.name: label for label in inherited.labels}
+        for label, positives, old, new in zip(site.labels, np.nansum(truth, axis=0), *logits, strict=True):
+            is_alike = torch.stack([old, new]).corrcoef()[0, 1] >= _LEAST_LIKENESS
+            if label.threshold and label.name not in labels and positives < LEAST_POSITIVES and is_alike:
+                slope = (old.std() / new.std()).item()
+                to_old = Scaling(slope, (old.mean() - slope * new.mean()).item())
+                one, two = (composed(scaling, to_old) for scaling in (label.one_view, label.two_views))
+                labels[label.name] = replace(label, one_view=one, two_views=two)
+        return replace(inherited, labels=tuple(labels.values()))
 
     def _of(self, paths: Sequence[Path]) -> Tensor:
         return self.logits[self.images.rows(paths)]

@@ -1,15 +1,14 @@
-"""Where SRs go. Giving one twice does no harm, since it keeps its UID."""
+"""What a route is, and those that take DICOM objects. Giving one twice does no harm, since it keeps its UID."""
 
 import io
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol
 
-from pydicom import dcmread
-from pydicom.uid import EnhancedSRStorage, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom import dcmread, uid
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event
@@ -17,23 +16,34 @@ from pynetdicom.status import code_to_category
 
 from kgrrg_sdk.bundle.atomic import write_durably
 from kgrrg_sdk.imaging.guard import guarded
+from kgrrg_sdk.services.deliveries.outbox import Document
 from kgrrg_sdk.services.dicom.associations import Peer, application_entity, cut_off, tune_socket
-from kgrrg_sdk.services.dicom.spool import StoredReport
+
+#: The SOP class of each kind of DICOM object.
+OBJECTS = {
+    "sr": uid.EnhancedSRStorage,
+    "key-image": uid.SecondaryCaptureImageStorage,
+    "measurements": uid.ComprehensiveSRStorage,
+}
 
 _GRACE = 2.0  # seconds for a delivery to finish when the node stops
 _DUPLICATE = 0x0111  # The PACS has this UID, which is ours alone, so an earlier try got through.
 
-#: Hands over one SR, and returns why it was refused, if it was.
-Give = Callable[[StoredReport], str | None]
+#: Hands over one document, and returns why it was refused, if it was.
+Give = Callable[[Document], str | None]
 
 
 class Route(Protocol):
-    """A place that SRs go to. It raises `OSError` when it can take no SR at all."""
+    """A place that documents go to. It raises `OSError` when it can take none at all."""
 
     name: ClassVar[str]  # stored in the spool
 
+    @property
+    def kinds(self) -> Collection[str]:
+        """Those that it gets of each new result."""
+
     def open(self) -> AbstractContextManager[Give]:
-        """Get ready for a few SRs."""
+        """Get ready for a few documents."""
 
     def close(self) -> None:
         """Give up, from another thread, on a delivery that has stalled. The spool still owes it."""
@@ -41,16 +51,17 @@ class Route(Protocol):
 
 @dataclass(frozen=True)
 class FolderRoute:
-    """A file for each SR, named by the UID that we gave it."""
+    """A file for each object, named by the UID that we gave it."""
 
     name: ClassVar[str] = "folder"
     folder: Path
+    kinds: Collection[str]
 
     @contextmanager
     def open(self) -> Iterator[Give]:
         """See `Route`."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        yield lambda report: write_durably(self.folder / f"{report.uid}.dcm", report.content)
+        yield lambda document: write_durably(self.folder / f"{document.uid}.dcm", document.content)
 
     def close(self) -> None:
         """See `Route`. A write cannot be given up."""
@@ -67,6 +78,7 @@ class PacsRoute:
     peer: Peer
     own_title: str
     tls: ssl.SSLContext | None
+    kinds: Collection[str]
     _connected: Association | None = field(default=None, init=False)
 
     def close(self) -> None:
@@ -79,7 +91,8 @@ class PacsRoute:
     def open(self) -> Iterator[Give]:
         """See `Route`."""
         entity, peer = application_entity(self.own_title), self.peer
-        entity.add_requested_context(EnhancedSRStorage, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
+        for sop_class in OBJECTS.values():  # The spool may hold kinds from an earlier run.
+            entity.add_requested_context(sop_class, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
         association = entity.associate(
             peer.host,
             peer.port,
@@ -89,15 +102,20 @@ class PacsRoute:
         )
         if association.is_rejected:
             raise ConnectionError("it rejected the association; check the AE titles on both sides")
-        if association.rejected_contexts:
-            raise ConnectionError("it does not take Enhanced SR Storage")
+        accepted = {context.abstract_syntax for context in association.accepted_contexts}
+        if association.rejected_contexts and not accepted:
+            raise ConnectionError(
+                f"it does not take {' or '.join(OBJECTS[kind].name for kind in self.kinds)}"
+            )
         if not association.is_established:
             raise ConnectionError("it does not answer" + ", or a certificate is not trusted" * bool(self.tls))
 
-        def give(report: StoredReport) -> str | None:
-            with guarded("the SR cannot be sent"):
+        def give(document: Document) -> str | None:
+            if OBJECTS[document.kind] not in accepted:
+                return f"it does not take {OBJECTS[document.kind].name}"
+            with guarded("the object cannot be sent"):
                 alive = association.is_established
-                answer = association.send_c_store(dcmread(io.BytesIO(report.content))) if alive else None
+                answer = association.send_c_store(dcmread(io.BytesIO(document.content))) if alive else None
             if not answer:
                 return "the connection was lost"
             taken = answer.Status == _DUPLICATE or code_to_category(answer.Status) in ("Success", "Warning")

@@ -2,12 +2,13 @@
 
 import re
 import socket
-from contextlib import suppress
 from dataclasses import dataclass
 
 from pynetdicom import AE
 from pynetdicom.association import Association
 from pynetdicom.events import Event
+
+from kgrrg_sdk.services.network import hang_up, split_address
 
 TIMEOUT = 60.0  # seconds of a peer's silence
 
@@ -30,10 +31,10 @@ class Peer:
     @classmethod
     def parse(cls, text: str) -> "Peer":
         """From AE@HOST:PORT. An IPv6 address goes in brackets."""
-        parts = re.fullmatch(r"(.+)@(?:\[([\w:.%]+)\]|([\w.-]+)):(\d{1,5})", text, re.ASCII)
-        if not parts or not 0 < int(parts[4]) < 2**16:
+        title, _, address = text.rpartition("@")
+        if not (title and (place := split_address(address))):
             raise ValueError(f"{text!r} is not of the form AE@HOST:PORT, such as PACS@10.0.0.5:104")
-        return cls(check_title(parts[1]), parts[2] or parts[3], int(parts[4]))
+        return cls(check_title(title), *place)
 
     def __str__(self) -> str:
         return f"{self.title}@{self.host}:{self.port}"
@@ -51,10 +52,7 @@ def application_entity(title: str) -> AE:
 def cut_off(association: Association) -> None:
     """End a connection at once. pynetdicom's own abort waits for a peer that stalls in the middle of a message."""
     if connection := association.dul.socket and association.dul.socket.socket:
-        with suppress(OSError):
-            socket.socket.shutdown(
-                connection, socket.SHUT_RDWR
-            )  # beneath TLS, which another thread is reading
+        hang_up(connection)
 
 
 def tune_socket(event: Event) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from pydicom import Dataset
 
+from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.errors import InputError
 from kgrrg_sdk.imaging.guard import guarded
 from kgrrg_sdk.imaging.header import Header, read_header
@@ -13,7 +14,10 @@ from kgrrg_sdk.imaging.reading import peek, read_image
 from kgrrg_sdk.services.dicom.spool import Job
 from kgrrg_sdk.studies.patients import patient_conflicts
 
-LEFT_OUT = "this study was sent again, and earlier images of it that name another patient were left out"
+LEFT_OUT = Coded(
+    "images_left_out",
+    "this study was sent again, and earlier images of it that name another patient were left out",
+)
 
 
 def superseded_images(job: Job, can_be_drafted: Callable[[list[str]], bool]) -> list[str]:

@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +15,9 @@ from filelock import FileLock, Timeout
 
 from kgrrg_sdk.bundle.atomic import write_durably
 from kgrrg_sdk.errors import ServiceError
-from kgrrg_sdk.services.dicom.spool_database import Status, open_database
-from kgrrg_sdk.studies.patients import DIFFERENT_PATIENTS
+from kgrrg_sdk.report import Outcome
+from kgrrg_sdk.services.deliveries.outbox import Document, Outbox, back_off, owe
+from kgrrg_sdk.services.dicom.spool_database import open_database
 
 #: What a full or failing disk raises.
 DISK_FAULTS = (OSError, sqlite3.Error)
@@ -27,39 +28,15 @@ _OUR_FILE = re.compile(r"\.?[0-9a-f]{32}\.dcm(?:\.partial)?")
 
 
 @dataclass(frozen=True)
-class StoredReport:
-    """An SR. `basis` stands for all that it was made from, so that the same is never issued twice."""
-
-    uid: str
-    basis: str
-    content: bytes
-
-
-@dataclass(frozen=True)
 class Job:
     """A study that has gone quiet, as it was at `revision`."""
 
     number: int
     revision: int
+    study_uid: str
     images: dict[str, str]  # paths by SOPInstanceUID, in order of arrival
     disputed: frozenset[str]  # the paths that it held when it was last refused for two patients
-    last_report: StoredReport | None
-
-
-@dataclass(frozen=True)
-class Delivery:
-    """An SR that a route has yet to take."""
-
-    id: int
-    study: int
-    route: str
-    attempts: int
-    report: StoredReport
-
-
-def back_off(failures: int, longest: float = _LONGEST_WAIT) -> float:
-    """Seconds until the next try: 1, 2, 4 and so on."""
-    return min(longest, 2.0 ** min(failures - 1, 20)) if failures else 0.0
+    last_documents: dict[str, Document]  # by kind
 
 
 class Spool:
@@ -68,6 +45,7 @@ class Spool:
     def __init__(self, folder: Path, quiet: float) -> None:
         self._images, self._quiet, self._lock = folder / "images", quiet, threading.Lock()
         self._in_hand: set[int] = set()
+        self.outbox = Outbox(self._transaction)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._owner = FileLock(folder / "lock", timeout=2, thread_local=False)
         try:
@@ -75,7 +53,7 @@ class Spool:
         except Timeout:
             raise ServiceError(f"another node is using the spool {folder}") from None
         try:
-            self._database = open_database(folder, create=True)
+            self._database = open_database(folder, "owner")
             self._images.mkdir(mode=0o700, exist_ok=True)
             self._remove_strays()
         except BaseException:
@@ -85,12 +63,12 @@ class Spool:
     def resume(self) -> None:
         """Start every wait anew. A sender that was cut off gets a whole quiet time to finish its study."""
         with self._transaction() as database:
-            database.create_function("back_off", 1, back_off)
+            database.create_function("back_off", 2, back_off)
             database.execute(
-                "UPDATE studies SET due = ? + back_off(attempts) WHERE due IS NOT NULL",
-                (time.monotonic() + self._quiet,),
+                "UPDATE studies SET due = ? + back_off(attempts, ?) WHERE due IS NOT NULL",
+                (time.monotonic() + self._quiet, _LONGEST_WAIT),
             )
-            database.execute("UPDATE deliveries SET due = 0 WHERE due > 0")
+            database.execute("UPDATE deliveries SET due = 0 WHERE state = 'pending' AND due > 0")
 
     def close(self) -> None:
         """Leave the spool to the next node."""
@@ -114,8 +92,8 @@ class Spool:
                 earlier = _held(database, study_uid, instance_uid)
                 database.execute(
                     "INSERT OR IGNORE INTO disputed SELECT file FROM images JOIN studies ON study = id "
-                    "WHERE studies.uid = ? AND status = 'refused' AND instr(reason, ?)",
-                    (study_uid, DIFFERENT_PATIENTS),
+                    "WHERE studies.uid = ? AND status = 'refused' AND reason_code = 'different_patients'",
+                    (study_uid,),
                 )
                 if earlier and earlier[0] == digest and self._is_settled(earlier[1]):
                     return
@@ -124,7 +102,7 @@ class Spool:
                     database.execute("INSERT INTO studies (uid) VALUES (?)", (study_uid,))
                 database.execute(
                     "UPDATE studies SET revision = revision + 1, status = 'waiting', reason = NULL, attempts = 0, "
-                    "received = ?, due = ? WHERE uid = ?",
+                    "reason_code = NULL, received = ?, due = ? WHERE uid = ?",
                     (time.time(), time.monotonic() + self._quiet, study_uid),
                 )
                 database.execute(
@@ -144,7 +122,7 @@ class Spool:
         """Lend a study that is due. Unless it is settled, it comes up again after a back-off."""
         with self._transaction() as database:
             due = database.execute(
-                "SELECT id, revision, attempts FROM studies WHERE due <= ? ORDER BY due LIMIT ?",
+                "SELECT id, revision, uid, attempts FROM studies WHERE due <= ? ORDER BY due LIMIT ?",
                 (time.monotonic(), len(self._in_hand) + 1),
             ).fetchall()
             free = [row for row in due if row[0] not in self._in_hand]
@@ -160,65 +138,36 @@ class Spool:
                     self._in_hand.remove(job.number)
 
     def settle(
-        self,
-        job: Job,
-        status: Status,
-        reason: str | None,
-        report: StoredReport | None,
-        routes: Collection[str],
+        self, job: Job, outcome: Outcome, documents: Sequence[Document], routes: Mapping[str, Collection[str]]
     ) -> bool:
-        """Record the result, and owe `report` to each route. False if an image has come meanwhile."""
+        """Record the result, and owe each route its kinds of `documents`. False if an image has come meanwhile."""
+        status = "drafted" if outcome.report else outcome.status
+        priority = outcome.report and outcome.report.priority
         with self._transaction() as database:
-            if not database.execute(
-                "UPDATE studies SET status = ?, reason = ?, due = CASE WHEN ? THEN due END "
-                "WHERE id = ? AND revision = ?",
-                (status, reason, status == "error", job.number, job.revision),
-            ).rowcount:
-                return False
-            if report:
-                row = database.execute(
-                    "INSERT INTO reports (study, uid, basis, content) VALUES (?, ?, ?, ?)",
-                    (job.number, report.uid, report.basis, report.content),
-                ).lastrowid
-                database.executemany(
-                    "INSERT INTO deliveries (report, route) VALUES (?, ?)", [(row, route) for route in routes]
-                )
-            return True
-
-    def owed(self, route: str) -> list[Delivery]:
-        """The oldest that are due. A study's SRs go in order, so a PACS never ends on a replaced one."""
-        with self._transaction() as database:
-            rows = database.execute(
-                "SELECT id, study, route, attempts, uid, basis, content "
-                "FROM deliveries CROSS JOIN reports AS this ON report = id WHERE route = ? AND due <= ? "
-                "AND NOT EXISTS (SELECT 1 FROM reports AS older JOIN deliveries AS other ON other.report = older.id "
-                "WHERE older.study = this.study AND older.id < this.id AND other.route = deliveries.route) "
-                "ORDER BY report LIMIT ?",
-                (route, time.monotonic(), _AT_A_TIME),
-            ).fetchall()
-        return [Delivery(row[0], row[1], row[2], row[3], StoredReport(*row[4:])) for row in rows]
-
-    def delivered(self, delivery: Delivery) -> None:
-        """The route has taken it."""
-        with self._transaction() as database:
-            database.execute(
-                "DELETE FROM deliveries WHERE report = ? AND route = ?", (delivery.id, delivery.route)
-            )
-
-    def postpone(self, delivery: Delivery) -> None:
-        """The route has refused this one, and the rest go on without it."""
-        with self._transaction() as database:
-            database.execute(
-                "UPDATE deliveries SET attempts = attempts + 1, due = ? WHERE report = ? AND route = ?",
-                (time.monotonic() + back_off(delivery.attempts + 1), delivery.id, delivery.route),
-            )
+            is_current = database.execute(
+                "UPDATE studies SET status = ?, reason = ?, reason_code = ?, priority = ?, "
+                "due = CASE WHEN ? THEN due END WHERE id = ? AND revision = ?",
+                (
+                    status,
+                    outcome.reason,
+                    outcome.reason_code,
+                    priority,
+                    status == "error",
+                    job.number,
+                    job.revision,
+                ),
+            ).rowcount
+            if is_current:
+                owe(database, job.number, documents, routes, priority == "critical")
+            return bool(is_current)
 
     def expire(self, seconds: float) -> int:
         """Forget a few of the studies that nothing is owed for, and whose last image is older than `seconds`."""
         with self._transaction() as database:
             old = database.execute(
                 "SELECT id FROM studies WHERE received < ? AND due IS NULL AND id NOT IN "
-                "(SELECT study FROM deliveries CROSS JOIN reports ON report = reports.id) LIMIT ?",
+                "(SELECT study FROM deliveries CROSS JOIN documents ON document = documents.id "
+                "WHERE state = 'pending') LIMIT ?",
                 (time.time() - seconds, _AT_A_TIME),
             ).fetchall()
             # Files go first, since a full disk may leave no room to change the database.
@@ -228,44 +177,46 @@ class Spool:
             database.executemany("DELETE FROM studies WHERE id = ?", old)
             if old:
                 database.commit()
-                database.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the journal holds copies of the SRs
+                database.execute(
+                    "PRAGMA wal_checkpoint(TRUNCATE)"
+                )  # the journal holds copies of the documents
         return len(old)
 
     def counts(self) -> dict[str, int]:
-        """Studies by status, and SRs that are `undelivered`."""
+        """Studies by status, and documents that are `undelivered`."""
         with self._transaction() as database:
             counts = dict(database.execute("SELECT status, count(*) FROM studies GROUP BY status"))
-            (counts["undelivered"],) = database.execute("SELECT count(*) FROM deliveries").fetchone()
+            (counts["undelivered"],) = database.execute(
+                "SELECT count(*) FROM deliveries WHERE state = 'pending'"
+            ).fetchone()
         return dict.fromkeys(("waiting", "drafted", "refused", "error"), 0) | counts
-
-    def routes_owed(self) -> set[str]:
-        """Those that an SR waits for."""
-        with self._transaction() as database:
-            return {route for (route,) in database.execute("SELECT DISTINCT route FROM deliveries")}
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         with self._lock, self._database:
             yield self._database
 
-    def _take(self, number: int, revision: int, attempts: int) -> Job:
+    def _take(self, number: int, revision: int, study_uid: str, attempts: int) -> Job:
         # Counted beforehand, so that a study which brings the process down cannot do so over and over.
         self._database.execute(
             "UPDATE studies SET attempts = attempts + 1, due = ? WHERE id = ?",
-            (time.monotonic() + back_off(attempts + 1), number),
+            (time.monotonic() + back_off(attempts + 1, _LONGEST_WAIT), number),
         )
         images = self._database.execute(
             "SELECT uid, file FROM images WHERE study = ? ORDER BY rowid", (number,)
         )
         paths = {uid: str(self._images / name) for uid, name in images}
-        last = self._database.execute(
-            "SELECT uid, basis, content FROM reports WHERE study = ? ORDER BY id DESC LIMIT 1", (number,)
-        ).fetchone()
+        documents = self._database.execute(
+            "SELECT kind, uid, basis, content FROM documents WHERE id IN "
+            "(SELECT max(id) FROM documents WHERE study = ? GROUP BY kind)",
+            (number,),
+        )
+        last = {row[0]: Document(*row) for row in documents}
         rows = self._database.execute(
             "SELECT file FROM disputed JOIN images USING (file) WHERE study = ?", (number,)
         )
         disputed = frozenset(str(self._images / name) for (name,) in rows)
-        return Job(number, revision, paths, disputed, last and StoredReport(*last))
+        return Job(number, revision, study_uid, paths, disputed, last)
 
     def _is_settled(self, file: str) -> bool:
         """Whether the same image again would change nothing. A refused study is tried again when it is resent."""

@@ -1,23 +1,18 @@
-"""The spool's stored form, and what a person can read from it while a node runs."""
+"""The spool's stored form, and its migration."""
 
 import sqlite3
-from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
 from kgrrg_sdk.errors import ServiceError
-from kgrrg_sdk.formats.notices import printable
 
-DATABASE, VERSION = "spool.sqlite", 1
+DATABASE, VERSION = "spool.sqlite", 2
 
 Status = Literal["waiting", "drafted", "refused", "error"]
 
 # `due` is on the monotonic clock, so that setting the time disturbs nothing. A start sets it anew.
-_SCHEMA = f"""
-BEGIN;
+_TO_VERSION_1 = """
 CREATE TABLE studies (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     uid TEXT NOT NULL UNIQUE,
@@ -52,80 +47,62 @@ CREATE TABLE deliveries (
     due REAL NOT NULL DEFAULT 0,
     PRIMARY KEY (report, route)
 );
-PRAGMA user_version = {VERSION};
-COMMIT;
 """
-# Images that a study held when it was refused for two patients. A release without this table can ignore it.
-_DISPUTED = (
-    "CREATE TABLE IF NOT EXISTS disputed (file TEXT PRIMARY KEY REFERENCES images (file) ON DELETE CASCADE)"
-)
+# `disputed` has the images that a study held when it was refused for two patients. Some spools of version 1 have it.
+_TO_VERSION_2 = """
+CREATE TABLE IF NOT EXISTS disputed (file TEXT PRIMARY KEY REFERENCES images (file) ON DELETE CASCADE);
+ALTER TABLE studies ADD reason_code TEXT;
+ALTER TABLE studies ADD priority TEXT;
+UPDATE studies SET reason_code = 'different_patients' WHERE instr(reason, 'the images name different patients');
+ALTER TABLE reports RENAME TO documents;
+ALTER TABLE documents ADD kind TEXT NOT NULL DEFAULT 'sr';
+ALTER TABLE deliveries RENAME TO owed;
+CREATE TABLE deliveries (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    document INTEGER NOT NULL REFERENCES documents ON DELETE CASCADE,
+    route TEXT NOT NULL,
+    state TEXT NOT NULL DEFAULT 'pending',
+    made REAL NOT NULL,
+    urgent INTEGER NOT NULL DEFAULT 0,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    due REAL NOT NULL DEFAULT 0,
+    fault TEXT,
+    UNIQUE (document, route)
+);
+CREATE INDEX deliveries_pending ON deliveries (route, urgent DESC, id) WHERE state = 'pending';
+INSERT INTO deliveries (document, route, made, attempts, due)
+    SELECT report, route, received, owed.attempts, owed.due
+    FROM owed JOIN documents ON report = documents.id JOIN studies ON study = studies.id ORDER BY report;
+DROP TABLE owed;
+"""
+_SETTINGS = "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"
 
 
-@dataclass(frozen=True)
-class SpooledStudy:
-    """A study in the spool.
+def open_database(folder: Path, role: Literal["owner", "reader", "editor"]) -> sqlite3.Connection:
+    """A connection to the spool's database. Callers keep their threads apart.
 
-    `number` is what the log calls it. `undelivered` counts an SR once for each place it is to go.
+    Only the owner migrates it, since an older node may still run. A reader of an old one gets a migrated copy.
     """
-
-    number: int
-    study_uid: str
-    received: str
-    status: Status
-    reason: str | None
-    image_count: int
-    report_uids: tuple[str, ...]  # of its SRs, the newest last
-    undelivered: int
-
-    def __str__(self) -> str:
-        waiting = f", {self.undelivered} to deliver" if self.undelivered else ""
-        detail = f"{self.image_count} image(s), {len(self.report_uids)} SR(s){waiting}  {self.reason or ''}".strip()
-        return printable(f"{self.number:>6}  {self.received}  {self.status:<8} {self.study_uid}  {detail}")
-
-
-def open_database(folder: Path, create: bool) -> sqlite3.Connection:
-    """A connection to the spool's database. Callers keep their threads apart."""
-    if not (create or (folder / DATABASE).is_file()):
+    if role != "owner" and not (folder / DATABASE).is_file():
         raise ServiceError(f"{folder} is not a spool")
     try:
-        if create:
-            (folder / DATABASE).touch(0o600)  # it holds whole SRs, and the folder may be open to others
+        if role == "owner":
+            (folder / DATABASE).touch(0o600)  # it holds whole reports, and the folder may be open to others
         database = sqlite3.connect(folder / DATABASE, check_same_thread=False)
         (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > VERSION:
+        if version > VERSION or (version < VERSION and role == "editor"):
             database.close()
+            cure = "upgrade kgrrg" if version > VERSION else "start its node once with this release"
             raise ServiceError(
-                f"the spool {folder} has format version {version}, and this release reads up to {VERSION}; "
-                "upgrade kgrrg"
+                f"the spool {folder} has format version {version}, and this release has {VERSION}; {cure}"
             )
-        for setting in (
-            "journal_mode = WAL",
-            "synchronous = FULL",
-            "foreign_keys = ON",
-            "secure_delete = ON",
-        ):
+        if version < VERSION and role == "reader":
+            with closing(database) as stored:
+                stored.backup(database := sqlite3.connect(":memory:"))
+        for setting in _SETTINGS:
             database.execute(f"PRAGMA {setting}")
-        if create and not version:
-            database.executescript(_SCHEMA)
-        if create:
-            database.execute(_DISPUTED)
+        if steps := "".join((_TO_VERSION_1, _TO_VERSION_2)[version:]):
+            database.executescript(f"BEGIN; {steps} PRAGMA user_version = {VERSION}; COMMIT;")
     except sqlite3.Error as error:
         raise ServiceError(f"cannot open the spool {folder}: {error}") from error
     return database
-
-
-def spooled_studies(folder: Path) -> Iterator[SpooledStudy]:
-    """Every study that the spool still holds, oldest first."""
-    query = """
-        SELECT id, uid, received, status, reason,
-            (SELECT count(*) FROM images WHERE study = studies.id),
-            (SELECT group_concat(uid) FROM (SELECT uid FROM reports WHERE study = studies.id ORDER BY id)),
-            (SELECT count(*) FROM deliveries JOIN reports ON report = reports.id WHERE study = studies.id)
-        FROM studies ORDER BY id
-    """
-    with closing(open_database(folder, create=False)) as database:
-        rows = database.execute(query).fetchall()
-    for number, uid, received, status, reason, images, reports, undelivered in rows:
-        when = datetime.fromtimestamp(received).astimezone().isoformat(timespec="seconds")
-        listed = tuple(reports.split(",")) if reports else ()
-        yield SpooledStudy(number, uid, when, status, reason, images, listed, undelivered)

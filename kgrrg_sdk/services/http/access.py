@@ -9,12 +9,17 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kgrrg_sdk.services.network import is_loopback
 
-#: These hold nothing of a patient's. The page has to load before it can ask for the token.
-_OPEN_PATHS = {"/", "/review.js", "/health", "/openapi.json"}
+#: The review page's files, by path.
+PAGE_FILES = {"/": "review.html"} | {
+    f"/{name}": name
+    for name in ("review.css", "review.js", "service.js", "saving.js", "sheet.js", "viewer.js")
+}
+# These hold nothing of a patient's. The page has to load before it can ask for the token.
+_OPEN_PATHS = {*PAGE_FILES, "/health", "/openapi.json"}
 _ALWAYS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; img-src data:; "
-    "style-src 'unsafe-inline'; frame-ancestors 'none'; form-action 'none'; base-uri 'none'",
+    "style-src 'self' 'unsafe-inline'; frame-ancestors 'none'; form-action 'none'; base-uri 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",

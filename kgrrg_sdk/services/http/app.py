@@ -1,10 +1,11 @@
 """The HTTP API and the review page, as an ASGI application."""
 
 import asyncio
-import logging
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from importlib.resources import files
 from typing import Annotated, Any, Literal
 
@@ -15,22 +16,28 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from kgrrg_sdk.backends.interface import MAX_BEAM
-from kgrrg_sdk.formats import to_json
+from kgrrg_sdk.description import Style
 from kgrrg_sdk.formats.json_line import StudyResult
-from kgrrg_sdk.formats.registry import FORMATS, Format
+from kgrrg_sdk.formats.registry import FORMATS
 from kgrrg_sdk.imaging.limits import MAX_FILE_BYTES
 from kgrrg_sdk.reporter import Reporter
 from kgrrg_sdk.services.dicom.node import Node
-from kgrrg_sdk.services.http.access import Access, failure
-from kgrrg_sdk.services.http.metrics import Metrics
-from kgrrg_sdk.services.http.uploads import check_length, read_images
+from kgrrg_sdk.services.http.access import PAGE_FILES, Access, failure
+from kgrrg_sdk.services.http.answers import Order, answer
+from kgrrg_sdk.services.http.uploads import TEXTS, check_length, read_upload
+from kgrrg_sdk.services.metrics import Metrics
 from kgrrg_sdk.version import __version__
 
-logger = logging.getLogger(__name__)
+FormatName = Literal["json", "text", "sr", "fhir", "html", "key-image", "measurements"]
 
-_CODES = {"ok": 200, "refused": 422, "error": 500}
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _FILE = {"type": "string", "format": "binary"}
-_FORM = {"type": "object", "properties": {"files": {"type": "array", "items": _FILE}}, "required": ["files"]}
+_FIELDS = {name: {"type": "string", "description": meaning} for name, meaning in TEXTS.items()}
+_FORM = {
+    "type": "object",
+    "properties": {"files": {"type": "array", "items": _FILE}, **_FIELDS},
+    "required": ["files"],
+}
 _BODY = {
     "required": True,
     "content": {"multipart/form-data": {"schema": _FORM}, "application/octet-stream": {"schema": _FILE}},
@@ -71,9 +78,10 @@ _ANSWERS: dict[int | str, dict[str, Any]] = {
             401: "The token is missing or wrong",
             403: "The call came from another web site, or from another machine when there is no token",
             408: "The upload stalled",
+            409: "The form names another bundle than the one that is loaded",
             413: "The upload is too large",
             429: "The queue is full",
-            503: "The service is stopping",
+            503: "The service is stopping, or its GPU has failed",
         }.items()
     },
 }
@@ -89,6 +97,7 @@ class WebSettings:
     token: str | None = field(default=None, repr=False)
     max_upload_bytes: int = MAX_FILE_BYTES
     queue: int = 16
+    identifiers: bool = False  # put the accession number and the patient's ID in JSON
 
     def __post_init__(self) -> None:
         if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):
@@ -99,30 +108,36 @@ class WebSettings:
 
 def create_app(reporter: Reporter, settings: WebSettings | None = None, node: Node | None = None) -> FastAPI:
     """The ASGI application. With a `node`, the metrics cover its spool too."""
-    settings, metrics, in_hand = settings or WebSettings(), Metrics(reporter, node), 0
+    settings, metrics, in_hand = settings or WebSettings(), node.metrics if node else Metrics(reporter), 0
     workers = ThreadPoolExecutor(reporter.capacity, "kgrrg-web")  # `attempt` batches them
-    token = (
-        [Depends(HTTPBearer(auto_error=False))] if settings.token else []
-    )  # for OpenAPI; `Access` checks it
+    # For OpenAPI alone. `Access` checks it.
+    token = [Depends(HTTPBearer(auto_error=False))] if settings.token else []
     # FastAPI's own documentation pages load their code from the internet.
     app = FastAPI(title="kgrrg", version=__version__, docs_url=None, redoc_url=None)
     app.add_middleware(Access, token=settings.token)
     metrics.in_hand.set_function(lambda: in_hand)
 
-    def answer(images: list[bytes], form: Format, beam: int | None, force: bool) -> Response:
-        outcome = reporter.attempt(images, beam=beam, force=force)
+    def check_device() -> None:
+        if reporter.fault:
+            raise HTTPException(503, str(reporter.fault))
+
+    async def take(request: Request, order: Order) -> Response:
+        nonlocal in_hand
+        check_device()
+        check_length(request, settings.max_upload_bytes)
+        if in_hand >= settings.queue:
+            raise HTTPException(429, "the queue is full; try again shortly", {"Retry-After": "1"})
+        in_hand += 1
         try:
-            outcome, document = form.render(outcome, images)
-        except Exception as error:  # Only the type is told, since the message could quote a header.
-            outcome = replace(
-                outcome, status="error", reason=f"writing failed ({type(error).__name__})", report=None
-            )
-        metrics.studies.labels(outcome.status).inc()
-        if outcome.report:
-            return Response(document, media_type=form.media_type)
-        if outcome.status == "error":
-            logger.error("%s", outcome.reason)
-        return Response(to_json(outcome), _CODES[outcome.status], media_type="application/json")
+            upload, started = await read_upload(request, settings.max_upload_bytes), time.perf_counter()
+            if upload.bundle_hash not in (None, reporter.bundle_hash):
+                raise HTTPException(409, "the service now runs another model; draft the study again")
+            outcome, response = await asyncio.wrap_future(workers.submit(answer, reporter, upload, order))
+            if upload.bundle_hash is None:  # Else it was counted when it was first drafted.
+                metrics.count(outcome, time.perf_counter() - started)
+            return response
+        finally:
+            in_hand -= 1
 
     @app.post(
         "/v1/reports",
@@ -133,41 +148,36 @@ def create_app(reporter: Reporter, settings: WebSettings | None = None, node: No
     )
     async def draft(
         request: Request,
-        format: Literal["json", "text", "sr", "fhir", "html"] = "json",
+        format: FormatName = "json",
         beam: Annotated[int | None, Query(ge=1, le=MAX_BEAM, description="1 is greedy search")] = None,
         force: Annotated[bool, Query(description="Draft even what the gate objects to")] = False,
+        style: Annotated[Style | None, Query(description="In place of the service's")] = None,
     ) -> Response:
         """Draft one study. The result is unverified, and for a radiologist to review."""
-        nonlocal in_hand
-        if request.query_params.keys() - {"format", "beam", "force"}:
-            raise HTTPException(400, "the query takes only format, beam and force")
-        check_length(request, settings.max_upload_bytes)
-        if in_hand >= settings.queue:
-            raise HTTPException(429, "the queue is full; try again shortly", {"Retry-After": "1"})
-        in_hand += 1
-        try:
-            images = await read_images(request, settings.max_upload_bytes)
-            with metrics.seconds.time():
-                return await asyncio.wrap_future(workers.submit(answer, images, FORMATS[format], beam, force))
-        finally:
-            in_hand -= 1
+        if request.query_params.keys() - {"format", "beam", "force", "style"}:
+            raise HTTPException(400, "the query takes only format, beam, force and style")
+        return await take(request, Order(format, beam, force, style, settings.identifiers))
+
+    @app.post("/v1/review", include_in_schema=False)
+    async def review(request: Request, format: FormatName | None = None) -> Response:
+        return await take(request, Order(format, identifiers=settings.identifiers, by_hand=True))
+
+    @app.get("/v1/access", operation_id="access", status_code=204, dependencies=token)
+    async def access() -> None:
+        """Try the token, before an upload."""
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health", operation_id="health")
     async def health() -> Health:
+        check_device()
         return Health("ok", reporter.description.name, reporter.bundle_hash, __version__, reporter.device)
 
     @app.get("/metrics", operation_id="metrics", response_class=Response, dependencies=token)
     def prometheus_metrics() -> Response:
         return Response(metrics.page(), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/", include_in_schema=False)
-    def page() -> Response:
-        return _packaged("review.html", "text/html")
-
-    @app.get("/review.js", include_in_schema=False)
-    def script() -> Response:
-        return _packaged("review.js", "text/javascript")
+    for path, name in PAGE_FILES.items():
+        app.add_route(path, partial(_packaged, name), include_in_schema=False)
 
     @app.exception_handler(HTTPException)
     async def turned_away(request: Request, error: HTTPException) -> Response:
@@ -182,5 +192,6 @@ def create_app(reporter: Reporter, settings: WebSettings | None = None, node: No
     return app
 
 
-def _packaged(name: str, media_type: str) -> Response:
-    return Response(files(__package__).joinpath("static", name).read_bytes(), media_type=media_type)
+def _packaged(name: str, request: Request) -> Response:
+    content = files(__package__).joinpath("static", name).read_bytes()
+    return Response(content, media_type=_MEDIA_TYPES[name.rpartition(".")[2]])

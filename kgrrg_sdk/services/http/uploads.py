@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections.abc import AsyncGenerator
+from dataclasses import dataclass
 
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
@@ -10,8 +11,34 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 
 from kgrrg_sdk.imaging.limits import MAX_STUDY_IMAGES
+from kgrrg_sdk.report import LONGEST_TEXT
 
 _SECONDS = 120  # so that a stalled upload gives its place in the queue back
+
+#: A form's fields, beside its files.
+TEXTS = {
+    "text": "A reader's correction of the findings",
+    "impression": "A reader's correction of the impression",
+    "indication": "In place of what the header says",
+    "technique": "In place of what the header says",
+    "bundle_hash": "That of the draft which was corrected. Another model answers 409",
+}
+_WRONG_FORM = (
+    f"the form must be whole, and hold 1 to {MAX_STUDY_IMAGES} files, each with a file name, and no field but "
+    f"{', '.join(TEXTS)}; options go in the query"
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Upload:
+    """A study's images, and the `TEXTS` that came with them."""
+
+    images: list[bytes]
+    text: str | None = None
+    impression: str | None = None
+    indication: str | None = None
+    technique: str | None = None
+    bundle_hash: str | None = None
 
 
 class _InMemory(MultiPartParser):
@@ -34,30 +61,35 @@ def check_length(request: Request, most_bytes: int) -> None:
     _check(int(request.headers.get("content-length", 0)), most_bytes)
 
 
-async def read_images(request: Request, most_bytes: int) -> list[bytes]:
+async def read_upload(request: Request, most_bytes: int) -> Upload:
     """The files of a form, under any field names; or else the body, as one image. File names are not read."""
+    images, texts = [], {}
     try:
         async with asyncio.timeout(_SECONDS):
             chunks = _limited(request, most_bytes)
             if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
                 form = await _InMemory(
-                    request.headers, chunks, max_files=MAX_STUDY_IMAGES, max_fields=0
+                    request.headers, chunks, max_files=MAX_STUDY_IMAGES, max_fields=len(TEXTS)
                 ).parse()
                 images = [await part.read() for _, part in form.multi_items() if isinstance(part, UploadFile)]
+                texts = {name: part for name, part in form.multi_items() if isinstance(part, str)}
                 await form.close()
-            else:
-                images = [body] if (body := b"".join([chunk async for chunk in chunks])) else []
+            elif body := b"".join([chunk async for chunk in chunks]):
+                images = [body]
     except TimeoutError:
         raise HTTPException(408, f"the upload took more than {_SECONDS} s") from None
     except (MultiPartException, ValueError, ClientDisconnect):
-        raise HTTPException(
-            400,
-            f"the form must be whole, and hold 1 to {MAX_STUDY_IMAGES} files, each with a file name, and nothing "
-            "else; options go in the query",
-        ) from None
+        raise HTTPException(400, _WRONG_FORM) from None
+    if texts.keys() - TEXTS.keys():
+        raise HTTPException(400, _WRONG_FORM)
     if not images:
         raise HTTPException(400, "send one image as the body, or a study's images as multipart/form-data")
-    return images
+    texts = {name: text.replace("\r\n", "\n") for name, text in texts.items()}
+    if any(len(text) > LONGEST_TEXT for text in texts.values()) or not texts.get("text", "-").strip():
+        raise HTTPException(
+            400, f"the text must not be empty, and no field may pass {LONGEST_TEXT:,} characters"
+        )
+    return Upload(images, **texts)
 
 
 async def _limited(request: Request, most_bytes: int) -> AsyncGenerator[bytes, None]:

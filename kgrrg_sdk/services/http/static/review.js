@@ -1,85 +1,123 @@
-"use strict";
+// The page's course: sign in, draft a study, correct it, and take it away.
 
-const element = (id) => document.getElementById(id);
-let study = [];
+import { hasOpenSaves, save } from "./saving.js";
+import { post, signIn, snapshot } from "./service.js";
+import { Sheet, element } from "./sheet.js";
+import { Viewer } from "./viewer.js";
+
+const viewer = new Viewer();
+const sheet = new Sheet((name) => viewer.choose(name));
+let study = null; // its images, its model, and its words as they were last drafted or saved
+let drafting = null; // aborts the upload that is under way
 
 function say(message, failed = false) {
-  element("status").textContent = message;
-  element("status").className = failed ? "failed" : "";
+  Object.assign(element("status"), { textContent: message, className: failed ? "failed" : "" });
 }
 
-function show(page) {
-  element("report").srcdoc = page;
-  element("report").hidden = element("actions").hidden = !page;
-  element("drop").hidden = Boolean(page);
+function layOut() {
+  element("report").hidden = element("actions").hidden = !study;
+  element("drop").hidden = Boolean(study || drafting) || !element("sign-in").hidden;
+  element("cancel").hidden = !drafting;
 }
 
-// Gives null if it failed, or if another study was dropped meanwhile.
-async function fetchAs(format, failure) {
-  const files = study;
-  const body = new FormData();
-  files.forEach((file) => body.append("files", file, "image"));
-  const token = element("token").value;
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+const hasChanges = () => study !== null && study.kept !== JSON.stringify(sheet.fields);
+
+function askForToken(message, failed = false) {
+  element("sign-in").hidden = false;
+  say(message, failed);
+  layOut();
+  element("token").select();
+}
+
+async function enter(token) {
   try {
-    const response = await fetch(`v1/reports?format=${format}`, { method: "POST", body, headers });
-    const result = response.ok ? await response.blob() : await response.json();
-    if (files !== study) return null;
-    element("sign-in").hidden = response.status !== 401;
-    if (response.ok) return result;
-    const reason = result.reason.replace(/<image (\d+)>/g, (_, number) => files[number - 1].name);
-    say(response.status === 401 ? "This service needs its token." : `${failure}: ${reason}`, true);
-  } catch {
-    if (files === study) say(`${failure}: the files could not be sent. Choose files, not a folder, and check that the service runs.`, true);
+    await signIn(token);
+  } catch (error) {
+    if (error.needsToken) return askForToken(token ? "That token is wrong." : "This service needs its token.", Boolean(token));
+    return say(`Cannot start: ${error.message}.`, true);
   }
-  return null;
+  element("sign-in").hidden = true;
+  element("token").value = "";
+  say("");
+  layOut();
+  element(study ? "text" : "choose").focus();
 }
 
 async function draft(files) {
   if (!files.length) return;
-  const mine = (study = [...files]);
-  show(""); // so that the last patient's draft is never taken for this one's
+  if (!element("sign-in").hidden) return askForToken("Give the token first, and then the study.", true);
+  if (hasChanges() && !confirm("Your changes to this draft are not saved. Leave them?")) return;
+  drafting?.abort();
+  const mine = (drafting = new AbortController());
+  study = null; // so that the last patient's draft is never taken for this one's
   say("Drafting…");
-  const page = await (await fetchAs("html", "No draft"))?.text();
-  if (page && mine === study) {
+  layOut();
+  element("cancel").focus();
+  try {
+    const images = await snapshot(files);
+    const review = await (await post(images, { signal: mine.signal })).json();
+    mine.signal.throwIfAborted();
+    sheet.show(review, images);
+    viewer.show(review);
+    element("save-sr").hidden = !review.is_dicom;
+    study = { images, bundle: review.result.bundle_hash, kept: JSON.stringify(sheet.fields) };
     say("");
-    const escapedName = (number) => new Option(mine[number - 1].name).innerHTML;
-    show(page.replace(/&lt;image (\d+)&gt;/g, (_, number) => escapedName(number)));
+  } catch (error) {
+    if (mine !== drafting) return;
+    if (error.needsToken) askForToken("The token is no longer right.", true);
+    else say(mine.signal.aborted ? "Cancelled." : `No draft: ${error.message}`, !mine.signal.aborted);
   }
+  drafting = null;
+  layOut();
+  element("sheet").scrollTop = 0;
+  element(study ? "sheet" : "choose").focus({ preventScroll: true });
 }
 
-async function save({ format, name }) {
-  say("");
-  const file = await fetchAs(format, "Not saved");
-  if (!file) return;
-  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: name });
-  link.click();
-  URL.revokeObjectURL(link.href);
-}
-
-function takeDrops(target) {
-  target.addEventListener("dragover", (event) => {
-    event.preventDefault();
-    document.body.classList.add("dragging");
-  });
-  target.addEventListener("dragleave", () => document.body.classList.remove("dragging"));
-  target.addEventListener("drop", (event) => {
-    event.preventDefault();
-    document.body.classList.remove("dragging");
-    draft(event.dataTransfer.files);
+// A save that fails keeps these words, and offers to try again.
+function saveAs(kind) {
+  const fields = sheet.fields;
+  if (!fields.text.trim()) return say("Not saved: the findings are empty.", true);
+  study.kept = JSON.stringify(fields);
+  say("Saving…");
+  save(study.images, { ...fields, bundle_hash: study.bundle }, kind, {
+    saved: (name) => drafting || element("status").className || say(`Saved ${name}.`),
+    failed: (error) => (error.needsToken ? askForToken("The token is no longer right.", true) : drafting || say("")),
   });
 }
 
-takeDrops(document);
-element("report").addEventListener("load", () => takeDrops(element("report").contentDocument));
+// `navigator.clipboard` is missing on a page that another machine serves without TLS.
+function copy() {
+  const fill = (event) => {
+    event.preventDefault();
+    event.clipboardData.setData("text/plain", sheet.plainText);
+  };
+  document.addEventListener("copy", fill);
+  const isCopied = document.execCommand("copy");
+  document.removeEventListener("copy", fill);
+  say(isCopied ? "Copied." : "The browser did not allow copying.", !isCopied);
+}
+
+for (const type of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(type, (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return; // text may be dragged within the draft
+    event.preventDefault();
+    document.body.classList.toggle("dragging", type === "dragover");
+    if (type === "drop") draft([...event.dataTransfer.files]);
+  });
+}
 element("files").addEventListener("change", ({ target }) => {
-  draft(target.files);
+  draft([...target.files]);
   target.value = "";
 });
 element("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
-  draft(study);
+  enter(element("token").value);
 });
-element("print").addEventListener("click", () => element("report").contentWindow.print());
+element("cancel").addEventListener("click", () => drafting?.abort());
+element("copy").addEventListener("click", copy);
+element("print").addEventListener("click", () => print());
 for (const button of document.querySelectorAll(".choose")) button.addEventListener("click", () => element("files").click());
-for (const button of document.querySelectorAll("[data-format]")) button.addEventListener("click", () => save(button.dataset));
+for (const button of document.querySelectorAll("[data-format]")) button.addEventListener("click", () => saveAs(button.dataset));
+addEventListener("keydown", ({ key }) => key === "Escape" && drafting?.abort());
+addEventListener("beforeunload", (event) => (hasChanges() || hasOpenSaves()) && event.preventDefault());
+enter("");

@@ -1,0 +1,72 @@
+"""The key image's pixels: the film, its marks, and words that say what they are."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from kgrrg_sdk.formats import notices
+from kgrrg_sdk.formats.originals import Original
+from kgrrg_sdk.formats.pictures import picture_of, with_lines
+from kgrrg_sdk.report import Finding, Report
+
+_SIDE, _TYPE_SIZE, _LINE, _MARGIN, _CHARACTERS, _MOST_LINES = 1024, 24, 32, 14, 76, 16
+_CAUTION, _WHITE = (255, 214, 64), (255, 255, 255)
+# Each also has its number, for a grey screen.
+_INKS = (255, 110, 90), (130, 235, 130), (255, 150, 255), (255, 190, 80), (170, 170, 255)
+
+Line = tuple[str, tuple[int, int, int]]
+
+
+def key_picture(report: Report, frontal: Original) -> Image.Image:
+    """A heading, the film, and a legend."""
+    font = ImageFont.load_default(_TYPE_SIZE)
+    film = with_lines(picture_of(frontal, _SIDE), frontal.view, report.measurements).convert("RGB")
+    present = [finding for finding in notices.shown_findings(report) if finding.call == "present"]
+    present.sort(key=lambda finding: not report.schema[finding.name].critical)
+    legend: list[Line] = []
+    for number, finding in enumerate(present, start=1):
+        ink = _INKS[(number - 1) % len(_INKS)]
+        _outline(film, frontal, finding, number, ink, font)
+        named = filter(None, (report.schema[finding.name].words.capitalize(), notices.place(finding)))
+        legend.append((f"{number}  {', '.join(named)} (probability {finding.probability:.2f})", ink))
+    if not present or report.is_edited:
+        legend.append((report.impression or "See the report's text.", _WHITE))
+    legend.append((notices.measured(report), _WHITE))
+    legend += ((f"Warning: {notices.without_paths(w, report.sources)}", _CAUTION) for w in report.warnings)
+    above = _wrapped([(notices.headline(report), _CAUTION)])
+    below = [
+        *_wrapped(legend)[:_MOST_LINES],
+        ("An unmarked part is not thereby normal. Read the original image.", _WHITE),
+    ]
+    top = 2 * _MARGIN + _LINE * len(above)
+    picture = Image.new("RGB", (_SIDE, top + film.height + 2 * _MARGIN + _LINE * len(below)))
+    picture.paste(film, ((_SIDE - film.width) // 2, top))
+    for start, lines in ((0, above), (top + film.height, below)):
+        for row, (text, ink) in enumerate(lines):
+            ImageDraw.Draw(picture).text((_MARGIN, start + _MARGIN + row * _LINE), text, ink, font)
+    return picture
+
+
+def _outline(
+    film: Image.Image,
+    frontal: Original,
+    finding: Finding,
+    number: int,
+    ink: tuple[int, int, int],
+    font: ImageFont.FreeTypeFont | ImageFont.ImageFont,
+) -> None:
+    draw = ImageDraw.Draw(film)
+    for region in finding.regions:
+        box = np.multiply(frontal.view.geometry.box_to_input(region.box), film.size * 2).tolist()
+        draw.rectangle(box, outline=ink, width=3)
+        # Findings often share a box, so each number has its own place along the edge.
+        place = min(box[0] + 8 + 22 * (number - 1), film.width - _LINE), box[1] + 4
+        draw.text(place, str(number), ink, font, stroke_width=3, stroke_fill=(0, 0, 0))
+
+
+def _wrapped(lines: Sequence[Line]) -> list[Line]:
+    return [
+        (part, ink) for text, ink in lines for part in textwrap.wrap(notices.printable(text), _CHARACTERS)
+    ]

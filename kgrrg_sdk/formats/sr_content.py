@@ -1,0 +1,74 @@
+"""What our two Structured Reports share."""
+
+from highdicom import sr
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+
+from kgrrg_sdk.findings.schema import Concept
+from kgrrg_sdk.formats.dicom_filing import Filing, long_string
+from kgrrg_sdk.formats.notices import lines_of, printable
+from kgrrg_sdk.imaging.header import MAKER
+from kgrrg_sdk.report import Report
+
+CONTAINS, INFERRED_FROM = sr.RelationshipTypeValues.CONTAINS, sr.RelationshipTypeValues.INFERRED_FROM
+MODIFIES = sr.RelationshipTypeValues.HAS_CONCEPT_MOD
+
+
+def saved_sr(
+    kind: type[sr.EnhancedSR | sr.ComprehensiveSR], filing: Filing, content: Dataset, description: str
+) -> bytes:
+    """The file, marked unverified and preliminary."""
+    document = kind(
+        evidence=[filing.study, *filing.cited.values()],
+        content=content,
+        requested_procedures=filing.request(),
+        previous_versions=[filing.earlier] if filing.earlier else None,
+        **filing.series(description),
+    )
+    _drop_from_evidence(document, filing.study)
+    return filing.saved(document)
+
+
+def observer_of(report: Report) -> sr.ObserverContext:
+    """The model, as a device."""
+    device = sr.DeviceObserverIdentifyingAttributes(
+        uid=f"2.25.{int(report.bundle_hash[:32], 16)}",
+        manufacturer_name=MAKER,
+        model_name=printable(report.model),
+    )
+    return sr.ObserverContext(codes.DCM.Device, device)
+
+
+def code_of(concept: Concept) -> Code:
+    """In pydicom's form."""
+    return Code(concept.value, concept.scheme, long_string(concept.meaning))
+
+
+def text_item(name: Code, text: str) -> sr.ContentItem:
+    """DICOM ends a line with CR LF."""
+    return sr.TextContentItem(name, lines_of(text).replace("\n", "\r\n"), CONTAINS)
+
+
+def container(heading: Code, *items: sr.ContentItem) -> sr.ContentItem:
+    """A section."""
+    return with_children(sr.ContainerContentItem(heading, False, relationship_type=CONTAINS), *items)
+
+
+def with_children(parent: sr.ContentItem, *children: sr.ContentItem) -> sr.ContentItem:
+    """`parent`."""
+    if children:
+        parent.ContentSequence = sr.ContentSequence(children)
+    return parent
+
+
+def _drop_from_evidence(document: Dataset, record: Dataset) -> None:
+    for keyword in ("CurrentRequestedProcedureEvidenceSequence", "PertinentOtherEvidenceSequence"):
+        for study in document.get(keyword, []):
+            study.ReferencedSeriesSequence = [
+                series
+                for series in study.ReferencedSeriesSequence
+                if series.SeriesInstanceUID != record.SeriesInstanceUID
+            ]
+            if not study.ReferencedSeriesSequence:
+                del document[keyword]

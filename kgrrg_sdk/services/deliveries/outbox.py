@@ -1,0 +1,119 @@
+"""The spool's record of what each route is owed."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+_LONGEST_WAIT = 600.0
+
+
+@dataclass(frozen=True)
+class Document:
+    """A study's result in one form. `basis` stands for all that it was made from, so that none is issued twice."""
+
+    kind: str
+    uid: str
+    basis: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A document that a route has yet to take."""
+
+    id: int
+    study: int
+    attempts: int
+    document: Document
+
+
+class Backlog(NamedTuple):
+    """Of one route."""
+
+    deliveries: int
+    oldest_seconds: float
+
+
+def back_off(failures: int, longest: float) -> float:
+    """Seconds until the next try: 1, 2, 4 and so on."""
+    return min(longest, 2.0 ** min(failures - 1, 20)) if failures else 0.0
+
+
+def owe(
+    database: sqlite3.Connection,
+    study: int,
+    documents: Sequence[Document],
+    routes: Mapping[str, Collection[str]],
+    urgent: bool,
+) -> None:
+    """Within the caller's transaction. `routes` has the kinds that each takes."""
+    if urgent:  # The study's earlier results must go before it.
+        database.execute(
+            "UPDATE deliveries SET urgent = 1 WHERE document IN (SELECT id FROM documents WHERE study = ?)",
+            (study,),
+        )
+    for document in documents:
+        row = database.execute(
+            "INSERT INTO documents (study, kind, uid, basis, content) VALUES (?, ?, ?, ?, ?)",
+            (study, document.kind, document.uid, document.basis, document.content),
+        ).lastrowid
+        database.executemany(
+            "INSERT INTO deliveries (document, route, made, urgent) VALUES (?, ?, ?, ?)",
+            [(row, route, time.time(), urgent) for route, kinds in routes.items() if document.kind in kinds],
+        )
+
+
+class Outbox:
+    """Each call is one of the spool's transactions."""
+
+    def __init__(self, transaction: Callable[[], AbstractContextManager[sqlite3.Connection]]) -> None:
+        self._transaction = transaction
+
+    def next_due(self, route: str) -> Delivery | None:
+        """The critical first, then the oldest. A study's go in order, so no receiver ends on a replaced one."""
+        with self._transaction() as database:
+            row = database.execute(
+                "SELECT deliveries.id, study, attempts, kind, uid, basis, content "
+                "FROM deliveries INDEXED BY deliveries_pending CROSS JOIN documents AS this ON document = this.id "
+                "WHERE state = 'pending' AND route = ? AND due <= ? AND NOT EXISTS ("
+                "SELECT 1 FROM documents AS older CROSS JOIN deliveries AS other ON other.document = older.id "
+                "WHERE older.study = this.study AND older.kind = this.kind AND older.id < this.id "
+                "AND other.route = deliveries.route AND other.state = 'pending'"
+                ") ORDER BY urgent DESC, deliveries.id LIMIT 1",
+                (route, time.monotonic()),
+            ).fetchone()
+        return Delivery(row[0], row[1], row[2], Document(*row[3:])) if row else None
+
+    def delivered(self, delivery: Delivery) -> None:
+        """The route has taken it."""
+        with self._transaction() as database:
+            database.execute(
+                "UPDATE deliveries SET state = 'delivered', fault = NULL WHERE id = ?", (delivery.id,)
+            )
+
+    def failed(self, delivery: Delivery, fault: str, postpones: bool) -> None:
+        """With `postpones` the route refused this one, and the rest go on without it. Else the route is down."""
+        due = time.monotonic() + back_off(delivery.attempts + 1, _LONGEST_WAIT) if postpones else 0
+        with self._transaction() as database:
+            database.execute(
+                "UPDATE deliveries SET attempts = attempts + 1, due = ?, fault = ? WHERE id = ?",
+                (due, fault, delivery.id),
+            )
+
+    def hasten_critical(self, route: str) -> None:
+        """End their waits."""
+        with self._transaction() as database:
+            database.execute(
+                "UPDATE deliveries SET due = 0 WHERE state = 'pending' AND route = ? AND urgent = 1", (route,)
+            )
+
+    def backlogs(self) -> dict[str, Backlog]:
+        """Of the routes that are owed something."""
+        with self._transaction() as database:
+            rows = database.execute(
+                "SELECT route, count(*), min(made) FROM deliveries WHERE state = 'pending' GROUP BY route"
+            )
+            return {route: Backlog(count, max(0.0, time.time() - made)) for route, count, made in rows}

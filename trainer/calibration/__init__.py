@@ -1,0 +1,1 @@
+"""From logits and labels to probabilities and thresholds. Nothing here needs torch."""

@@ -1,0 +1,79 @@
+"""Place a finding's thresholds on held-out studies, and decide whether it counts as assessed."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import expit
+
+from kgrrg.trainer.evaluation.statistics import Flags, auroc_within, bootstrap_interval, sensitivity
+from kgrrg_sdk.arrays import Floats, Integers
+from kgrrg_sdk.description import Label, Scaling
+from kgrrg_sdk.findings.schema import NO_FINDING, Definition
+
+#: Fewer cannot show that a finding is detected.
+LEAST_POSITIVES = 30
+#: For the lower end of the 95% interval.
+LEAST_AUROC = 0.65
+SENSITIVE_AIM = 0.85
+
+_LEAST_SENSITIVITY = 0.2  # a finding that ranks well but is never called is still not looked for
+_RULE_OUT_AIM, _CRITICAL_RULE_OUT_AIM = 0.9, 0.95
+_THRESHOLD_LOGITS, _THRESHOLD_SMOOTHING = np.arange(-90, 1) / 20, 0.25  # from 0.011 to 0.5
+_USUAL_THRESHOLD, _LEAST_FOR_A_THRESHOLD = 0.25, 15  # positives of all main findings together
+
+
+def measured_label(
+    finding: Definition,
+    scalings: Sequence[Scaling],
+    usual: float,
+    truth: Flags,
+    scores: Floats,
+    groups: Integers,
+) -> Label:
+    """From the calibrated `scores` of the studies whose label is known. `usual` is the main findings' threshold."""
+    area = auroc_within(truth, scores, groups)
+    interval = None if area is None else bootstrap_interval(auroc_within, truth, scores, groups)
+    is_skilled = truth.sum() >= LEAST_POSITIVES and interval is not None and interval[0] > LEAST_AUROC
+    threshold = None if finding.name == NO_FINDING else usual
+    if threshold and is_skilled:
+        # A rare finding is seldom likely, so the usual threshold would never call it. That one suits the main ones.
+        own = best_threshold(scores, truth)
+        threshold = round(math.sqrt(own * usual), 3) if finding.main else own
+    found = sensitivity(truth, scores >= threshold) if threshold else None
+    assessed = is_skilled and (found is None or found >= _LEAST_SENSITIVITY)
+    sensitive_threshold, rule_out = threshold, None
+    if threshold and assessed:
+        aimed = round(float(np.quantile(scores[truth], 1 - SENSITIVE_AIM)), 3)
+        sensitive_threshold = min(threshold, max(0.001, aimed))
+        rule_out = min(sensitive_threshold, rule_out_of(finding, scores[truth]))
+    return Label(
+        **vars(finding),
+        one_view=scalings[0],
+        two_views=scalings[1],
+        threshold=threshold,
+        sensitive_threshold=sensitive_threshold,
+        assessed=bool(assessed),
+        positives=int(truth.sum()),
+        auroc=None if area is None else round(area, 4),
+        auroc_interval=interval,
+        sensitivity=None if found is None else round(found, 4),
+        rule_out=rule_out,
+    )
+
+
+def rule_out_of(finding: Definition, positives: Floats) -> float:
+    """The threshold that a new positive stays above with the aimed chance. So these do too, at the least."""
+    aim = _CRITICAL_RULE_OUT_AIM if finding.critical else _RULE_OUT_AIM
+    rank = math.floor(round((1 - aim) * (len(positives) + 1), 6))
+    return math.floor(1e4 * np.sort(positives)[rank - 1]) / 1e4 if rank else 0.0
+
+
+def best_threshold(probabilities: Floats, truth: Flags) -> float:
+    """The peak of F1, smoothed so that a few lucky studies do not place it."""
+    if truth.sum() < _LEAST_FOR_A_THRESHOLD:
+        return _USUAL_THRESHOLD
+    called = probabilities >= expit(_THRESHOLD_LOGITS)[:, None]
+    scores = (called & truth).sum(axis=1) / (truth.sum() + called.sum(axis=1))
+    kernel = np.exp(-0.5 * ((_THRESHOLD_LOGITS[:, None] - _THRESHOLD_LOGITS) / _THRESHOLD_SMOOTHING) ** 2)
+    return round(float(expit(_THRESHOLD_LOGITS[(kernel @ scores / kernel.sum(axis=1)).argmax()])), 3)
