@@ -41,7 +41,7 @@ logger = logging.getLogger(__name__)
 Engines = Literal["none", "if_possible", "required"]
 
 # The inspector is too small to gain. What the other two give is stored in the index, and int8 would blur it.
-_KEPT_IN_FP32 = {"fp16": {"inspector"}, "int8": {"inspector", RETRIEVER_GRAPH, ENCODER_GRAPH}}
+_KEPT_IN_FP32 = {"fp16": set(), "int8": {"inspector", RETRIEVER_GRAPH, ENCODER_GRAPH}}
 
 
 def export_bundle(

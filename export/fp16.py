@@ -16,6 +16,7 @@ FP16: int = TensorProto.FLOAT16
 
 # Sums of squares and of exponentials can pass 65504, and scores that search adds up need their digits.
 # Attention's softmax subtracts its maximum, and stays in fp16 so that TensorRT finds the pattern whole.
+# Every product is in fp16, the finding head's too, since Turing cards take none in fp32.
 _FP32_OPERATORS = {
     "LayerNormalization",
     "LogSoftmax",
@@ -26,7 +27,7 @@ _FP32_OPERATORS = {
     "Pow",
     "Sqrt",
 }
-_FP32_RESULTS = {"logits", "log_probs"}
+_FP32_RESULTS = {"log_probs"}
 _TYPED_BY_ATTRIBUTE = {"Cast", "Constant", "ConstantOfShape"}
 _DEVICE_STATE = ("memory_", "cache_", "history", "new_")
 

@@ -80,6 +80,9 @@ def _check_gpu(model: Path | None, bundle: Bundle) -> Iterator[Check]:
             yield Check("driver", "note", f"{found}; the usual GPU wheels need driver 580 or later")
         else:
             yield Check("driver", "ok", found)
+        if gpu.age_fault:
+            yield Check("card", "fault", gpu.age_fault)
+            return
     except DeviceError as error:
         yield Check("driver", "fault", str(error))
     try:

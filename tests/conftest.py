@@ -21,6 +21,8 @@ settings.load_profile("seeded")
 # These go first, so that no worker is left alone with them at the end.
 LONG_FILES = ("test_installs", "test_training_loop")
 
+os.environ["KGRRG_STRICT_ENGINES"] = "1"
+
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 

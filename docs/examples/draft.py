@@ -17,7 +17,7 @@ def draft(number: int, study: StudyFiles) -> str:
         (output / f"{number}.dcm").write_bytes(to_sr(report))
     except InputError as error:  # This study is refused, and the others are not affected.
         return f"refused: {error}"
-    return f"{report.text} Not assessed: {', '.join(report.not_assessed)}. Warnings: {len(report.warnings)}."
+    return f"{report.priority}: {report.impression} Not assessed: {', '.join(report.not_assessed)}."
 
 
 # Load the model once, and share it between threads.

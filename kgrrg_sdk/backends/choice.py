@@ -88,6 +88,10 @@ def _open_gpu(device: str, bundle: Bundle, is_default: bool) -> Choice:
 
     _require_library(device)
     gpu = find_gpu()
+    if (
+        gpu.age_fault and device == "tensorrt"
+    ):  # ONNX Runtime may be built for CUDA 12, which serves older cards.
+        raise DeviceError(gpu.age_fault)
     bundle, cuda = bundle_for_gpu(bundle, is_default), Cuda()
     try:
         with cuda.current():
@@ -96,10 +100,15 @@ def _open_gpu(device: str, bundle: Bundle, is_default: bool) -> Choice:
             )
             backend = GpuBackend(bundle.manifest, cuda, executor)
         error = run_self_check(backend, bundle)
+        if isinstance(executor, TensorRtExecutor):
+            with cuda.current():
+                executor.keep_kernels()
     except BaseException:
         cuda.close()
         raise
-    return Choice(backend, bundle, f"{gpu.name} passed the self-check, with a relative error of {error:.1g}")
+    notes = executor.notes if isinstance(executor, OnnxCudaExecutor) else []
+    passed = f"{gpu.name} passed the self-check, with a relative error of {error:.1g}"
+    return Choice(backend, bundle, "; ".join([passed, *notes]))
 
 
 def _told(faults: dict[str, str]) -> list[str]:

@@ -62,10 +62,20 @@ def cuda_session(graph: bytes) -> Session:
     _load_cuda_libraries()
     # The default doubles its arena as it grows, which would take memory from the viewer on the same card.
     provider = (CUDA_PROVIDER, {"device_id": 0, "arena_extend_strategy": "kSameAsRequested"})
-    session = Session(graph, _options(1, spin=False), providers=[provider], enable_fallback=False)
+    options = _options(1, spin=False)
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    session = Session(graph, options, providers=[provider], enable_fallback=False)
     if CUDA_PROVIDER not in session.get_providers():
         raise DeviceError(f"ONNX Runtime cannot load CUDA or cuDNN; run: {REINSTALL_FOR_CUDA}")
     return session
+
+
+def operators_on_cpu(session: Session) -> list[str] | None:
+    """The type of each node that a `cuda_session` left on the CPU. None if this ONNX Runtime is too old to say."""
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return None
+    parts = session.get_provider_graph_assignment_info()
+    return [node.op_type for part in parts if part.ep_name != CUDA_PROVIDER for node in part.get_nodes()]
 
 
 @cache

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from highdicom import sr
 from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from kgrrg_sdk.arrays import Floats
@@ -18,6 +19,7 @@ from kgrrg_sdk.imaging.guard import guarded
 from kgrrg_sdk.report import Finding, Report
 
 _SERIES_NUMBER = 9003
+_EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 
 
 def to_measurements(report: Report, images: Images = None, *, replaces: bytes | None = None) -> bytes:
@@ -34,7 +36,7 @@ def to_measurements(report: Report, images: Images = None, *, replaces: bytes | 
         )
         lines = notices.headline(report), *notices.travelling_notices(report, filing.warnings)
         comments = (text_item(codes.DCM.Comment, line) for line in lines)
-        content[0].ContentSequence.append(container(codes.UMLS.QualitativeEvaluations, *comments))
+        content[0].ContentSequence.append(container(_EVALUATIONS, *comments))
         return saved_sr(sr.ComprehensiveSR, filing, content[0], "Unverified AI measurements")
 
 

@@ -19,7 +19,7 @@ from kgrrg.export.parity import check_parity
 from kgrrg.export.samples import Sample, make_samples
 from kgrrg.trainer.checkpoint import load_checkpoint
 from kgrrg_sdk import DeviceError, Reporter
-from kgrrg_sdk.backends.gpu import library
+from kgrrg_sdk.backends.gpu import engines, library
 from kgrrg_sdk.backends.gpu.engines import EngineStore
 from kgrrg_sdk.backends.runtime import cpu_session
 from kgrrg_sdk.bundle import BUNDLE, Bundle
@@ -42,7 +42,7 @@ def test_every_graph_of_the_default_model_gets_an_engine(fp16_bundle, reporter, 
 
 def test_norms_and_scores_stay_in_fp32_and_products_do_not(fp16_bundle):
     seen = set()
-    for name in ("vision", "fusion", "decoder_step"):
+    for name in DRAFTING_GRAPHS:
         graph = onnx.shape_inference.infer_shapes(onnx.load(fp16_bundle / f"{name}.onnx")).graph
         types = {item.name: item.type.tensor_type.elem_type for item in (*graph.value_info, *graph.output)}
         seen |= {(node.op_type, types[node.output[0]]) for node in graph.node}
@@ -50,7 +50,7 @@ def test_norms_and_scores_stay_in_fp32_and_products_do_not(fp16_bundle):
         {op for op, kind in seen if kind == wanted} for wanted in (TensorProto.FLOAT, TensorProto.FLOAT16)
     )
     assert {"LayerNormalization", "LogSoftmax", "TopK", "ReduceMean"} <= full - half
-    assert {"Conv", "MatMul", "Softmax", "ScatterND"} <= half - full
+    assert {"Conv", "Gemm", "MatMul", "Softmax", "ScatterND"} <= half - full
 
 
 def test_overflow_fails_the_export_though_a_cpu_would_hide_it():
@@ -93,19 +93,39 @@ def test_the_relation_bias_changes_the_graphs_output_as_it_does_pytorchs():
     ("body", "words"),
     [
         ("q, s, z = DynamicQuantizeLinear(pixels) y = Cast<to = 1>(q)", "cannot parse"),
-        ("shape = Constant<value_ints = [1, 36864]>() y = Reshape(pixels, shape)", "shapes"),
+        ("shape = Constant<value_ints = [1, 102400]>() y = Reshape(pixels, shape)", "shapes"),
     ],
     ids=["parser error", "baked batch size"],
 )
-def test_a_graph_that_tensorrt_doubts_gets_no_engine(fp16_bundle, tmp_path, body, words):
+def test_a_graph_that_tensorrt_doubts_gets_no_engine(fp16_bundle, tmp_path, body, words, monkeypatch):
     shutil.copy(fp16_bundle / "manifest.json", tmp_path)
     onnx.save(
-        parsed(f"g (float[batch, 192, 192] pixels) => (float[] y) {{ {body} }}"), tmp_path / "inspector.onnx"
+        parsed(f"g (float[batch, 320, 320] pixels) => (float[] y) {{ {body} }}"), tmp_path / "inspector.onnx"
     )
     BUNDLE.seal(tmp_path, Bundle(fp16_bundle).manifest)
     with pytest.raises(DeviceError, match=f"inspector.onnx: .*{words}"):
         EngineStore.for_export().build(Bundle(tmp_path), "inspector", tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["inspector.onnx", "manifest.json"]
+    if words == "shapes":
+        monkeypatch.delenv(engines.STRICT)
+        monkeypatch.setattr(engines.logger, "warning", lambda *parts: warnings.append(parts))
+        warnings = []
+        assert EngineStore.for_export().build(Bundle(tmp_path), "inspector", tmp_path / "Röntgen").is_file()
+        assert len(warnings) == 1
+
+
+@needs_rtx
+@without_gpu
+def test_engines_are_built_for_turing_too_which_takes_no_fp32_product(fp16_bundle, tmp_path):
+    bundle, store = Bundle(fp16_bundle), EngineStore.for_export()
+    assert store.capabilities(bundle) == (75, 80, 86, 89, 120, 121)
+    onnx.save(
+        parsed("g (float[batch, 320, 320] pixels) => (float[] y) { y = MatMul(pixels, pixels) }"),
+        tmp_path / "inspector.onnx",
+    )
+    BUNDLE.seal(tmp_path, bundle.manifest)
+    with pytest.raises(DeviceError, match=r"FP32 GEMM.*--fp16"):
+        store.build(Bundle(tmp_path), "inspector", tmp_path)
 
 
 def test_tensorrt_as_a_requirement_fails_at_once_without_it(monkeypatch, tmp_path):

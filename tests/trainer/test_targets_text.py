@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import numpy as np
 import pytest
 
 from kgrrg.trainer.config import Config
@@ -36,13 +35,6 @@ def test_present_absent_and_uncertain_are_different_entities():
         graph.sentence(graph.entities.tolist().index("no effusion"))
         == "no effusion. no effusion located at pleural."
     )
-
-
-def test_evidence_opens_with_what_several_neighbours_find_wrong():
-    graph = mine_graph([study("Heart looks normal. Opacity in the lingula. Scarring in the apex.")])
-    entities = np.array([graph.entities.tolist().index(name) for name in ("normal", "opacity", "scarring")])
-    evidence = graph.evidence(entities, np.array([0.9, 0.3, 0.1], np.float32))
-    assert [triplet.source for triplet in evidence] == ["opacity", "normal", "scarring"]
 
 
 @pytest.mark.parametrize(

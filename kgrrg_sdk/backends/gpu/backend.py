@@ -40,7 +40,6 @@ class _Decoder(NamedTuple):
 
     fusion: Program
     step: Program
-    cache: Block
     mask: MirroredBlock
 
 
@@ -89,18 +88,21 @@ class GpuBackend:
     def decoding(self, studies: Sequence[FusionInput], logit_bias: Floats) -> Iterator["GpuDecoding"]:
         """See `Backend`."""
         size = min(size for size in _STUDIES if size >= len(studies))
-        fusion, step, cache, mask = self._decoders[size][len(studies[0].visual_tokens)]
+        fusion, step, mask = self._decoders[size][len(studies[0].visual_tokens)]
         with self._turn():
             for name, array in fusion.inputs.items():
                 array[:] = MASKED if name == "entity_bias" else 0
             for place, study in enumerate(studies):
                 for name, value in study._asdict().items():
                     fusion.inputs[name][place, : len(value)] = value
-            cache.clear()
             mask.arrays["logit_bias"][:] = logit_bias
-            mask.upload()
-            fusion.run()
-            yield GpuDecoding(step, self._spare_slot)
+            session = GpuDecoding(step, self._spare_slot)
+            try:
+                fusion.start()  # Its results stay on the device, so the first step's wait serves both.
+                yield session
+            finally:
+                if not session.has_waited:
+                    self._cuda.synchronise()
 
     def _run_on_images(self, graph: str, pixels: Pixels) -> dict[str, Floats]:
         programs, results = self._image_programs[graph], []
@@ -132,6 +134,7 @@ class GpuDecoding:
 
     def __init__(self, program: Program, spare_slot: int) -> None:
         self._program, self._spare = program, (0, 0, spare_slot, spare_slot, spare_slot)
+        self.has_waited = False
 
     def step(self, rows: Mapping[int, Rows]) -> dict[int, Candidates]:
         """See `DecodingSession`."""
@@ -141,6 +144,7 @@ class GpuDecoding:
             for study, own in rows.items():
                 inputs[name][study, : len(own.tokens)] = own[field]
         self._program.run()
+        self.has_waited = True
         return {
             study: Candidates(
                 *(outputs[name][study, : len(own.tokens)].tolist() for name in ("top_tokens", "top_scores"))
@@ -161,14 +165,18 @@ def _bind_decoders(
     mask = MirroredBlock(cuda, {"logit_bias": step.inputs["logit_bias"]}, axes)
     unread = Block(cuda, {"log_probs": step.outputs["log_probs"]}, axes)
     state = cache.tensors | updated.tensors | mask.tensors | unread.tensors
+
+    def reset() -> None:
+        cache.clear()
+        mask.upload()
+
     decoders = {}
     for views, length in enumerate(manifest.memory_lengths, start=1):
         sized = axes | {"views": views, "memory": length}
         memory = Block(cuda, fusion.outputs, sized).tensors
         decoders[views] = _Decoder(
-            Program(cuda, executor, "fusion", fusion, sized, memory),
+            Program(cuda, executor, "fusion", fusion, sized, memory, reset),
             Program(cuda, executor, "decoder_step", step, sized, memory | state, copy_back),
-            cache,
             mask,
         )
     return decoders

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kgrrg_sdk.errors import DeviceError, DeviceMemoryError
+from kgrrg_sdk.errors import DeviceError, DeviceLostError, DeviceMemoryError
 
 _NO_DRIVER = (
     "no NVIDIA driver was found; install one for CUDA 13 (version 580 or later), and check `nvidia-smi`"
@@ -21,6 +21,28 @@ _CURES = {
     "CUDA_ERROR_STUB_LIBRARY": _NO_DRIVER,
     "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": "the NVIDIA driver was upgraded while loaded; restart the machine",
 }
+# These leave the context dead until the process ends. The last is also what a card that has gone gives.
+_FATAL = {
+    f"CUDA_ERROR_{name}"
+    for name in (
+        "ASSERT",
+        "CONTAINED",
+        "ECC_UNCORRECTABLE",
+        "EXTERNAL_DEVICE",
+        "HARDWARE_STACK_ERROR",
+        "ILLEGAL_ADDRESS",
+        "ILLEGAL_INSTRUCTION",
+        "INVALID_ADDRESS_SPACE",
+        "INVALID_PC",
+        "LAUNCH_FAILED",
+        "LAUNCH_TIMEOUT",
+        "MISALIGNED_ADDRESS",
+        "NVLINK_UNCORRECTABLE",
+        "TENSOR_MEMORY_LEAK",
+        "UNKNOWN",
+    )
+}
+_OLDEST_CAPABILITY = 75
 _OUT_OF_MEMORY = ("outofmemory", "out of memory", "out_of_memory", "alloc_failed", "failed to allocate")
 
 
@@ -30,6 +52,16 @@ class Gpu(NamedTuple):
     name: str
     capability: int  # 86 for compute capability 8.6
     cuda_version: tuple[int, int]  # the newest that the driver supports
+
+    @property
+    def age_fault(self) -> str | None:
+        """Why it is too old for TensorRT and CUDA 13, if it is."""
+        if self.capability >= _OLDEST_CAPABILITY:
+            return None
+        return (
+            f"{self.name} is too old: it has compute capability {self.capability / 10}, and "
+            f"{_OLDEST_CAPABILITY / 10} (Turing) is needed; use --device cpu"
+        )
 
 
 def load_bindings() -> ModuleType:
@@ -153,6 +185,8 @@ class Cuda:
 def _call(api: ModuleType, function: str, *arguments: object) -> Any:
     status, *results = getattr(api, function)(*arguments)
     if status != api.CUresult.CUDA_SUCCESS:
+        if status.name in _FATAL and function != "cuInit":
+            raise DeviceLostError(f"the GPU has failed ({status.name}), and this process must be restarted")
         raise device_error(_CURES.get(status.name, f"{function} failed with {status.name}"))
     return results[0] if results else None
 

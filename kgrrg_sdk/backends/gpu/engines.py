@@ -2,11 +2,11 @@
 
 import hashlib
 import logging
+import os
 import platform
 import re
 import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -22,6 +22,11 @@ from kgrrg_sdk.bundle.atomic import replacing
 from kgrrg_sdk.errors import DeviceError
 
 logger = logging.getLogger(__name__)
+
+#: The compute capabilities that TensorRT for RTX serves. The first is Turing's.
+RTX_CAPABILITIES = (75, 80, 86, 89, 120, 121)
+#: With this environment variable set, a warning about shapes fails a build.
+STRICT = "KGRRG_STRICT_ENGINES"
 
 
 def cache_folder() -> Path:
@@ -78,31 +83,36 @@ class EngineStore:
 
     def build(self, bundle: Bundle, graph: str, folder: Path) -> Path:
         """Build the engine from the graph, and put it in `folder` whole."""
-        from kgrrg_sdk.backends.gpu.builder import Job
+        from kgrrg_sdk.backends.gpu.builder import DOUBT, Job
 
         target = folder / self.file_name(bundle, graph)
         logger.info("building %s", target.name)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            with replacing(target) as built, tempfile.TemporaryDirectory(prefix="kgrrg-") as work:
-                source = Path(work, "graph.onnx")
-                source.write_bytes(bundle.graph(graph))
-                job = Job(
-                    str(source),
-                    str(built),
-                    _graph_key(bundle, graph),
-                    _profile(bundle, graph),
-                    bool(self.gpu),
-                )
+            # Built beside its target, so that on Windows it takes that folder's permissions.
+            with replacing(target) as built:
+                key, profile = _graph_key(bundle, graph), _profile(bundle, graph)
+                job = Job(bundle.graph(graph), str(built), key, profile, self.capabilities(bundle))
                 # -P keeps the working folder, where anything may lie, off the import path.
                 command = [sys.executable, "-P", "-m", "kgrrg_sdk.backends.gpu.builder"]
-                result = subprocess.run(command, input=msgspec.json.encode(job), capture_output=True)
+                result = subprocess.run(command, input=msgspec.msgpack.encode(job), capture_output=True)
                 if result.returncode:
                     told = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-                    raise device_error(f"{graph}.onnx: {told or f'the builder died ({result.returncode})'}")
+                    cure = "; export the model again, with --fp16" * ("FP32 GEMM" in told)
+                    raise device_error(
+                        f"{graph}.onnx: {told or f'the builder died ({result.returncode})'}{cure}"
+                    )
+                if doubts := result.stdout.decode(errors="replace").partition(DOUBT)[2].strip():
+                    if os.environ.get(STRICT):
+                        raise DeviceError(f"{graph}.onnx: {DOUBT}{doubts}")
+                    logger.warning("%s.onnx: %s%s The self-check will judge it.", graph, DOUBT, doubts)
         except OSError as error:
             raise DeviceError(f"cannot write an engine to {folder}: {error.strerror}") from error
         return target
+
+    def capabilities(self, bundle: Bundle) -> tuple[int, ...]:
+        """Those that an engine for any card is built for. Turing takes no product in fp32."""
+        return () if self.gpu else RTX_CAPABILITIES[bundle.manifest.precision != "fp16" :]
 
     def file_name(self, bundle: Bundle, graph: str) -> str:
         """It holds all that an engine depends on."""

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import starmap
 
 import numpy as np
 
 from kgrrg_sdk.backends.gpu.driver import Cuda, device_error
 from kgrrg_sdk.backends.gpu.program import Placed
-from kgrrg_sdk.backends.runtime import Session, cuda_session
+from kgrrg_sdk.backends.runtime import Session, cuda_session, operators_on_cpu
 from kgrrg_sdk.bundle import Bundle
 from kgrrg_sdk.errors import KgrrgError
 
@@ -23,10 +24,19 @@ class OnnxCudaExecutor:
             self._sessions = {
                 name: cuda_session(bundle.graph(name)) for name in bundle.manifest.drafting_graphs
             }
+            #: For a person: what does not run on the GPU.
+            self.notes = list(dict.fromkeys(filter(None, starmap(_left_on_cpu, self._sessions.items()))))
 
     def bind(self, graph: str, inputs: Mapping[str, Placed], outputs: Mapping[str, Placed]) -> "_Launch":
         """See `Executor`."""
         return _Launch(self._cuda, self._sessions[graph], inputs, outputs)
+
+
+def _left_on_cpu(graph: str, session: Session) -> str:
+    if (operators := operators_on_cpu(session)) is None:
+        return "this ONNX Runtime is too old to say whether it leaves nodes on the CPU"
+    kinds = ", ".join(sorted(set(operators)))
+    return kinds and f"ONNX Runtime leaves {len(operators)} node(s) of {graph} on the CPU ({kinds})"
 
 
 class _Launch:

@@ -133,13 +133,17 @@ class Program:
     def run(self) -> None:
         """Returns when `outputs` are ready."""
         try:
-            if self._recorded is None:
-                self._enqueue()
-            else:
-                self._cuda.replay(self._recorded)
+            self.start()
         finally:
             # After a fault too, so that the next caller cannot write to memory that is still being copied.
             self._cuda.synchronise()
+
+    def start(self) -> None:
+        """Enqueue it. `inputs` must stay as they are until the stream has been waited for."""
+        if self._recorded is None:
+            self._enqueue()
+        else:
+            self._cuda.replay(self._recorded)
 
     def _enqueue(self) -> None:
         if self.inputs:

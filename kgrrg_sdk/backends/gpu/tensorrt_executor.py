@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from kgrrg_sdk.backends.gpu.driver import Cuda
@@ -9,6 +10,7 @@ from kgrrg_sdk.backends.gpu.engines import EngineStore, cache_folder
 from kgrrg_sdk.backends.gpu.library import RTX, Log, load_tensorrt, process_log
 from kgrrg_sdk.backends.gpu.program import Placed
 from kgrrg_sdk.bundle import Bundle
+from kgrrg_sdk.bundle.atomic import replacing
 from kgrrg_sdk.errors import DeviceError, DeviceMemoryError
 
 logger = logging.getLogger(__name__)
@@ -29,19 +31,16 @@ class TensorRtExecutor:
         self._runtime = self._log.checked(runtime, "start")
         store = EngineStore.for_gpu(cuda.gpu)
         self._engines = {graph: self._load(bundle, graph, store) for graph in bundle.manifest.drafting_graphs}
+        self._kernel_files = {
+            graph: cache_folder().with_name("kernels") / f"{store.file_name(bundle, graph)}.kernels"
+            for graph in self._engines
+        }
+        self._kernels: dict[str, Any] = {}
 
     def bind(self, graph: str, inputs: Mapping[str, Placed], outputs: Mapping[str, Placed]) -> "_Launch":
         """See `Executor`. Each binding has a context of its own, since a CUDA graph freezes its context."""
         trt, engine, checked = self._trt, self._engines[graph], self._log.checked
-        settings = []
-        if trt.__name__ == RTX:
-            # Or a CUDA graph would record the general kernels, before those for these shapes are compiled.
-            settings = [engine.create_runtime_config()]
-            settings[
-                0
-            ].dynamic_shapes_kernel_specialization_strategy = (
-                trt.DynamicShapesKernelSpecializationStrategy.EAGER
-            )
+        settings = [self._runtime_config(graph)] if trt.__name__ == RTX else []
         context = checked(engine.create_execution_context(*settings), f"make a context for {graph}")
         for name, tensor in inputs.items():
             checked(context.set_input_shape(name, tensor.shape), f"set the shape of {name}")
@@ -55,7 +54,34 @@ class TensorRtExecutor:
                 raise DeviceError(
                     f"the engine of {graph} has {name} as {wanted}, which the manifest does not"
                 )
-        return _Launch(graph, context, self._cuda.stream, self._log, (self._runtime, engine, settings))
+        return _Launch(
+            graph, context, self._cuda.stream, self._log, (self._runtime, engine, settings, self._kernels)
+        )
+
+    def keep_kernels(self) -> None:
+        """Save what TensorRT for RTX has compiled, for the next start. Call this once the self-check has passed."""
+        for graph, kernels in self._kernels.items():
+            file = self._kernel_files[graph]
+            try:
+                content = bytes(self._log.checked(kernels.serialize(), "save its kernels"))
+                if not file.is_file() or file.read_bytes() != content:
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    with replacing(file) as partial:
+                        partial.write_bytes(content)
+            except (OSError, DeviceError) as error:
+                logger.warning("the next start will compile the kernels of %s again: %s", graph, error)
+
+    def _runtime_config(self, graph: str) -> Any:
+        config = self._engines[graph].create_runtime_config()
+        # Or a CUDA graph would record the general kernels, before those for these shapes are compiled.
+        eager = self._trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        config.dynamic_shapes_kernel_specialization_strategy = eager
+        if graph not in self._kernels:
+            self._kernels[graph] = self._log.checked(config.create_runtime_cache(), "make a runtime cache")
+            with suppress(OSError):  # TensorRT itself turns down one from another card or driver.
+                self._kernels[graph].deserialize(self._kernel_files[graph].read_bytes())
+        self._log.checked(config.set_runtime_cache(self._kernels[graph]), "use its runtime cache")
+        return config
 
     def _load(self, bundle: Bundle, graph: str, store: EngineStore) -> Any:
         for path in store.find(bundle, graph):

@@ -3,10 +3,12 @@
 import re
 import socket
 from dataclasses import dataclass
+from typing import Any
 
 from pynetdicom import AE
 from pynetdicom.association import Association
 from pynetdicom.events import Event
+from pynetdicom.transport import ThreadedAssociationServer
 
 from kgrrg_sdk.services.network import hang_up, split_address
 
@@ -40,9 +42,26 @@ class Peer:
         return f"{self.title}@{self.host}:{self.port}"
 
 
+class _Server(ThreadedAssociationServer):
+    def server_bind(self) -> None:
+        """On Windows, the SO_REUSEADDR that pynetdicom sets would let a second node take the same port."""
+        if not (exclusive := getattr(socket, "SO_EXCLUSIVEADDRUSE", None)):
+            super().server_bind()
+            return
+        self.socket.setsockopt(socket.SOL_SOCKET, exclusive, 1)
+        self.socket.settimeout(self.ae.network_timeout)
+        self.socket.bind(self.server_address)
+        self.server_address = self.socket.getsockname()
+
+
+class _Entity(AE):
+    def make_server(self, *arguments: Any, **options: Any) -> Any:
+        return super().make_server(*arguments, **options | {"server_class": _Server})
+
+
 def application_entity(title: str) -> AE:
     """An application entity with every wait bounded."""
-    entity = AE(check_title(title))
+    entity = _Entity(check_title(title))
     entity.network_timeout = entity.dimse_timeout = TIMEOUT
     entity.acse_timeout = entity.connection_timeout = TIMEOUT / 4
     entity.maximum_pdu_size = 1 << 20

@@ -5,8 +5,11 @@ import inspect
 import json
 import logging
 import shutil
+import signal
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -14,17 +17,23 @@ import pytest
 
 pytest.importorskip("tensorrt_rtx", reason="TensorRT for RTX has no wheel for this platform")
 
+from fastapi.testclient import TestClient
+
 from commands import run
+from dicom_files import make_dataset, twelve_bit
 from gpu_double import CudaSession, Driver, TensorRt, Violation, libraries
 from gpu_double.driver import OUT_OF_MEMORY
-from kgrrg_sdk import DeviceError, DeviceMemoryError, Reporter, find_studies
+from kgrrg_sdk import DeviceError, DeviceLostError, DeviceMemoryError, Reporter, find_studies
 from kgrrg_sdk.backends import choice, runtime
 from kgrrg_sdk.backends.gpu import driver as sdk_driver
 from kgrrg_sdk.backends.gpu import engines, program, tensorrt_executor
 from kgrrg_sdk.bundle import Bundle
 from kgrrg_sdk.doctor import examine
+from kgrrg_sdk.services import Node, NodeSettings, create_app
+from kgrrg_sdk.services.running import run_services
 from machine import has_gpu
 from parity import DRAFTING_GRAPHS
+from peers import free_port, send, wait_for
 
 pytestmark = pytest.mark.skipif(has_gpu(), reason="the double's calls would reach the real driver")
 
@@ -61,11 +70,8 @@ def gpu(bare_gpu, monkeypatch, fp16_bundle):
 
 @pytest.fixture
 def portable_builds(monkeypatch):
-    """The real builder has no GPU to build for, so it builds for all."""
-    from kgrrg_sdk.backends.gpu import builder
-
-    job = builder.Job
-    monkeypatch.setattr(builder, "Job", lambda *arguments: job(*arguments[:-1], False))
+    """The real builder has no GPU to ask, so it is told the double's."""
+    monkeypatch.setattr(engines.EngineStore, "capabilities", lambda *_: (86,))
 
 
 def said(report):
@@ -121,6 +127,7 @@ def test_a_step_is_one_cuda_graph_that_moves_only_tokens_and_top_scores(gpu, fp1
     gpu.calls.clear()
     with backend.decoding([study], np.zeros(len(bundle.model.vocabulary), "f4")) as session:
         assert not [call for call in gpu.calls if "Alloc" in call]
+        session.step({0: Rows([0], [0], [0], [0], [0])})
         gpu.calls.clear()
         gpu.bus_bytes = 0
         session.step({0: Rows([0], [0], [0], [0], [0])})
@@ -175,7 +182,7 @@ def test_tensorrt_tells_of_memory_through_its_log(gpu):
     ("device", "call", "fault"),
     [
         ("tensorrt", "cuGraphLaunch", OUT_OF_MEMORY),
-        ("tensorrt", "cuMemsetD8Async", OUT_OF_MEMORY),
+        ("cuda", "cuMemsetD8Async", OUT_OF_MEMORY),
         ("cuda", "run_with_iobinding", "BFCArena::AllocateRawInternal Failed to allocate memory"),
     ],
 )
@@ -261,26 +268,24 @@ def test_onnx_runtimes_silent_fall_to_the_cpu_is_an_error(gpu, monkeypatch):
 def test_stale_and_damaged_engines_are_rebuilt_once_with_a_message(gpu, portable_builds, caplog):
     gpu.tensorrt.__version__ = "1.8.0"
     checks = {check.name: check for check in examine()}
-    assert "4 are stale" in checks["engines"].detail
+    assert f"{len(DRAFTING_GRAPHS)} are stale" in checks["engines"].detail
     assert checks["tensorrt"].status == checks["cuda"].status == checks["driver"].status == "ok"
-    assert caplog.text.count("is for another TensorRT version or GPU") == 4
+    assert caplog.text.count("is for another TensorRT version or GPU") == len(DRAFTING_GRAPHS)
     built = sorted(engines.cache_folder().iterdir())
     assert [path.name.split(".", 2)[2] for path in built] == [
         "tensorrt_rtx-1-8-0.nvidia-rtx-a4000-sm86-linux-x86_64.engine"
-    ] * 4
+    ] * len(DRAFTING_GRAPHS)
 
     times, _ = [path.stat().st_mtime_ns for path in built], built[0].write_bytes(b"cut short")
     caplog.clear()
     assert Reporter().device == "tensorrt"
     assert f"could not load {built[0].name}" in caplog.text
-    assert [path.stat().st_mtime_ns == time for path, time in zip(built, times, strict=True)] == [False] + [
-        True
-    ] * 3
+    assert [p for p, time in zip(built, times, strict=True) if p.stat().st_mtime_ns != time] == built[:1]
 
     gpu.name = b"NVIDIA RTX 6000 Ada"
     store = engines.EngineStore.for_gpu(sdk_driver.find_gpu())
     assert not store.find(gpu.tensorrt.bundle, "vision")
-    assert built[3].name in store.stale(gpu.tensorrt.bundle, "vision")
+    assert built[-1].name in store.stale(gpu.tensorrt.bundle, "vision")
 
 
 def test_a_gpu_needs_the_packaged_models_own_export(bare_gpu, monkeypatch, tiny_bundle, tmp_path):
@@ -303,3 +308,76 @@ def test_the_command_says_which_device_and_why(gpu):
     result = run("generate", REAL_CHEST, "--format", "json")
     assert json.loads(result.stdout)["device"] == "tensorrt"
     assert "device: tensorrt (NVIDIA RTX A4000 passed the self-check" in result.stderr
+
+
+def test_a_study_costs_one_launch_of_each_graph_and_few_steps(gpu, chest):
+    reporter = Reporter(device="tensorrt")
+    gpu.calls.clear()
+    reporter.generate(chest)
+    calls = Counter(call for call in gpu.calls if not call.startswith("cuCtx"))
+    steps = calls["cuGraphLaunch"] - (len(DRAFTING_GRAPHS) - 1)
+    assert calls == {"cuGraphLaunch": 4 + steps, "cuStreamSynchronize": 3 + steps}
+    assert 1 <= steps <= 4
+
+
+def test_compiled_kernels_are_kept_for_the_next_start(gpu):
+    compiled = []
+    for start in range(3):
+        Reporter(device="tensorrt")
+        compiled.append(gpu.tensorrt.compilations)
+        if start == 1:
+            next(engines.cache_folder().with_name("kernels").iterdir()).write_bytes(b"from another driver")
+    assert compiled == [len(DRAFTING_GRAPHS), len(DRAFTING_GRAPHS), len(DRAFTING_GRAPHS) + 1]
+
+
+def test_nodes_left_on_the_cpu_are_named(gpu):
+    assert "leaves 1 node(s) of decoder_step on the CPU (TopK)" in Reporter(device="cuda").device_reason
+
+
+def test_onnx_runtime_says_where_its_nodes_are(fp16_bundle, monkeypatch):
+    monkeypatch.setattr(
+        runtime, "Session", lambda graph, options, **_: runtime.onnxruntime.InferenceSession(graph, options)
+    )
+    with pytest.raises(DeviceError, match="cannot load CUDA"):
+        runtime.cuda_session(graph := Bundle(fp16_bundle).graph("inspector"))
+    monkeypatch.setattr(
+        runtime.onnxruntime.InferenceSession, "get_providers", lambda _: [runtime.CUDA_PROVIDER]
+    )
+    assert "Softmax" in runtime.operators_on_cpu(runtime.cuda_session(graph))
+
+
+def test_a_card_that_is_too_old_is_named(gpu):
+    gpu.name, gpu.capability = b"Quadro P2000", {"MAJOR": 6, "MINOR": 1}
+    (fault,) = [check.detail for check in examine() if check.status == "fault"]
+    assert "Quadro P2000 is too old: it has compute capability 6.1" in fault
+    with pytest.raises(DeviceError, match="too old"):
+        Reporter(device="tensorrt")
+
+
+def test_a_lost_gpu_stops_the_services_and_loses_no_study(gpu, chest, tmp_path, reporter):
+    on_gpu, settings = (
+        Reporter(device="tensorrt"),
+        NodeSettings(spool=tmp_path, port=free_port(), quiet_seconds=0),
+    )
+    client, image = (
+        TestClient(create_app(on_gpu), "http://localhost", client=("127.0.0.1", 1)),
+        make_dataset(twelve_bit(chest)),
+    )
+    assert client.get("/health").status_code == 200
+    gpu.lost = True
+    with ThreadPoolExecutor(1) as pool, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(signal, "signal", lambda *_: None)
+        running = pool.submit(run_services, on_gpu, settings, None)
+        wait_for(lambda: send(settings.port, image) == [0])
+        assert isinstance(running.exception(60), DeviceLostError)
+    answer = client.get("/health")
+    assert (answer.status_code, "ILLEGAL_ADDRESS" in answer.json()["reason"]) == (503, True)
+    with Node(reporter, settings):
+        wait_for(lambda: list(tmp_path.glob("drafts/*.dcm")))
+
+
+def test_an_engine_for_any_card_is_for_one_system(gpu, fp16_bundle, monkeypatch):
+    store, bundle = engines.EngineStore.for_gpu(sdk_driver.find_gpu()), Bundle(fp16_bundle)
+    assert store.find(bundle, "vision")
+    monkeypatch.setattr(engines, "sys", SimpleNamespace(platform="win32"))
+    assert (store.find(bundle, "vision"), len(store.stale(bundle, "vision"))) == ([], 1)

@@ -10,8 +10,10 @@ from functools import partial
 from http.client import HTTPConnection, HTTPSConnection
 
 import httpx
+import numpy as np
 import pydicom
 import pytest
+from PIL import Image
 from pynetdicom import AE
 
 from dicom_files import REAL_CHEST, make_dataset, twelve_bit
@@ -23,7 +25,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="written for Lin
 
 KILL = """
 import os, signal
-from kgrrg_sdk.services.deliveries import routes
+from kgrrg_sdk.services.deliveries import outbox, routes
 from kgrrg_sdk.services.dicom import spool
 step = {step}
 def dying(*arguments):
@@ -65,7 +67,7 @@ def listen(folder, *options, **more):
         ("spool.Spool.settle", False),
         ("spool.Spool.settle", True),
         ("routes.write_durably", True),
-        ("spool.Spool.delivered", False),
+        ("outbox.Outbox.delivered", False),
     ],
 )
 def test_a_kill_at_any_step_ends_in_one_draft(reporter, chest, tmp_path, step, after):
@@ -145,9 +147,17 @@ def test_sigterm_waits_for_a_draft_but_for_no_stalled_upload(tmp_path, certifica
     assert "Traceback" not in (tmp_path / "log").read_text()
 
 
-def test_a_study_goes_from_orthanc_and_its_sr_comes_back(tmp_path):
+def test_a_study_goes_from_orthanc_and_its_three_objects_come_back(tmp_path):
     binary, dicom_port, http_port = program("Orthanc"), free_port(), free_port()
-    with listen(tmp_path, "--send", f"ORTHANC@127.0.0.1:{dicom_port}", "--allow", "ORTHANC") as (_, port):
+    options = (
+        "--send",
+        f"ORTHANC@127.0.0.1:{dicom_port}",
+        "--objects",
+        "sr,key-image,measurements",
+        "--http-port",
+        0,
+    )
+    with listen(tmp_path, *options, "--allow", "ORTHANC", ports=2) as (_, port, page_port):
         # Debian's release cannot bind to one address, so it is told to answer loopback alone.
         settings = {
             "HttpPort": http_port,
@@ -174,19 +184,23 @@ def test_a_study_goes_from_orthanc_and_its_sr_comes_back(tmp_path):
                 study = orthanc.post("/instances", content=REAL_CHEST.read_bytes()).json()["ParentStudy"]
                 orthanc.post("/modalities/kgrrg/echo").raise_for_status()
                 orthanc.post("/modalities/kgrrg/store", content=study).raise_for_status()
-                wait_for(lambda: len(orthanc.get(f"/studies/{study}/instances").json()) == 2)
-                files = [
-                    orthanc.get(f"/instances/{each['ID']}/file").content
-                    for each in orthanc.get(f"/studies/{study}/instances").json()
+                wait_for(lambda: len(orthanc.get(f"/studies/{study}/instances").json()) == 4)
+                urls = [
+                    f"/instances/{each['ID']}" for each in orthanc.get(f"/studies/{study}/instances").json()
                 ]
-                (sr,) = [
-                    each
-                    for each in (pydicom.dcmread(io.BytesIO(file)) for file in files)
-                    if each.Modality == "SR"
-                ]
+                files = {url: pydicom.dcmread(io.BytesIO(orthanc.get(f"{url}/file").content)) for url in urls}
+                by_series = {each.SeriesNumber: url for url, each in files.items()}
+                sr, key, measurements = (files[by_series[number]] for number in (9001, 9002, 9003))
                 assert (sr.VerificationFlag, "Opacity" in str(sr)) == ("UNVERIFIED", True)
+                assert measurements.ContentTemplateSequence[0].TemplateIdentifier == "1500"
+                rendered = Image.open(io.BytesIO(orthanc.get(f"{by_series[9002]}/preview").content))
+                assert np.array_equal(rendered, key.pixel_array)
 
-                # A routing rule sends the study again, and now with our SR in it.
+                form = {"files": {"files": REAL_CHEST.read_bytes()}, "data": {"text": "Lung masses."}}
+                saved = httpx.post(f"http://127.0.0.1:{page_port}/v1/review?format=sr", timeout=60, **form)
+                assert orthanc.post("/instances", content=saved.content).json()["ParentStudy"] == study
+
+                # A routing rule sends the study again, and now with our objects in it.
                 orthanc.post("/modalities/kgrrg/store", content=study).raise_for_status()
                 wait_for(lambda: next(spooled_studies(tmp_path / "spool")).status == "drafted")
                 assert [

@@ -17,7 +17,6 @@ import pydicom
 import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
-from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from commands import run
@@ -73,7 +72,7 @@ def test_a_study_comes_back_in_each_format(client, reporter, url):
     for form, kind in kinds.items():
         answer = client.post("/v1/reports", params={"format": form}, content=CHEST)
         assert (answer.status_code, answer.headers["content-type"].split(";")[0]) == (200, kind)
-        assert report.sentences[0].text.encode() in answer.content
+        assert report.impression.split(".")[0].encode() in answer.content
     assert metric(url, "kgrrg_studies_total", status="ok") == before + 5
     assert client.get("/health").json()["bundle_hash"] == reporter.bundle_hash
 
@@ -188,35 +187,19 @@ def test_it_serves_over_tls(certificates, tmp_path):
         assert httpx.get(f"https://127.0.0.1:{port}/health", verify=trust).is_success
 
 
-def test_the_review_page_drafts_a_dropped_file_and_saves_it(url, page, reporter, tmp_path):
-    faults = []
-    page.on("console", lambda message: faults.append(message.text))
-    page.goto(url)
-    dropped = page.evaluate_handle(
-        "bytes => { const d = new DataTransfer(); d.items.add(new File([new Uint8Array(bytes)], '<i>a')); return d }",
-        list(CHEST),
-    )
-    page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})
-    expect(page.frame_locator("#report").locator("#draft")).to_contain_text(
-        reporter.generate(CHEST).sentences[0].text, timeout=60_000
-    )
-    expect(page.frame_locator("#report").locator(".views")).to_contain_text("<i>a")
-    with page.expect_download() as saving:
-        page.get_by_text("DICOM SR").click()
-    assert (pydicom.dcmread(saving.value.path()).Modality, faults) == ("SR", [])
+def test_a_form_carries_a_readers_correction(client):
+    def post(**fields):
+        return client.post("/v1/reports?style=free", files={"files": CHEST}, data=fields)
 
-    (notes := tmp_path / "<b>notes.txt").write_text("hello")
-    page.set_input_files("#files", notes)
-    expect(page.get_by_role("status")).to_contain_text("No draft: <b>notes.txt: not a DICOM", timeout=60_000)
-    expect(page.locator("#report")).to_be_hidden()
-
-
-def test_the_review_page_asks_for_the_token(guarded_url, page):
-    page.goto(guarded_url)
-    page.set_input_files("#files", REAL_CHEST)
-    page.get_by_label("Token").fill(TOKEN)
-    page.get_by_text("Continue").click()
-    expect(page.frame_locator("#report").locator("#findings")).to_contain_text("Opacity", timeout=60_000)
+    line = post(text="Masses.\r\nNo effusion.", indication="Cough").json()
+    assert [line[key] for key in ("report", "edited", "indication", "style")] == [
+        "Masses.\nNo effusion.",
+        True,
+        "Cough",
+        "free",
+    ]
+    wrong = ({"text": " "}, {"impression": "x" * 20_001}, {"bundle_hash": "another"})
+    assert [post(**fields).status_code for fields in wrong] == [400, 400, 409]
 
 
 def test_the_python_example(chest, tmp_path):

@@ -35,6 +35,7 @@ class Driver:
         self.name, self.free_bytes = b"NVIDIA RTX A4000", 2**30
         self.device_memory, self.pinned, self.streams, self.graphs, self.captures = {}, {}, {}, {}, {}
         self.calls, self.bus_bytes, self.fail_next = [], 0, {}
+        self.capability, self.lost = {"MAJOR": 8, "MINOR": 6}, False
         self._handles, self._thread = itertools.count(2**40, 2**30), threading.local()
 
     def __getattr__(self, function):
@@ -53,6 +54,8 @@ class Driver:
             self.require_context()
         require(not (self.captures and function.startswith(_NOT_WHILE_CAPTURING)), f"{function} in a capture")
         self.calls.append(function)
+        if self.lost and not function.startswith(("cuCtx", "cuInit")):
+            return (real.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS, None)
         if function in self.fail_next:
             return (self.fail_next.pop(function), None)
         result = getattr(self, f"_{function}")(*arguments)
@@ -93,7 +96,7 @@ class Driver:
         return (self.name + b"\0").ljust(length, b" ")
 
     def _cuDeviceGetAttribute(self, attribute, device):
-        return {"MAJOR": 8, "MINOR": 6}[attribute.name.rpartition("COMPUTE_CAPABILITY_")[2]]
+        return self.capability[attribute.name.rpartition("COMPUTE_CAPABILITY_")[2]]
 
     def _cuDevicePrimaryCtxRetain(self, device):
         return real.CUcontext(1)

@@ -70,7 +70,7 @@ class TensorRt:
     def __init__(self, driver, bundle, name="tensorrt_rtx"):
         self.__name__, self.__version__ = name, trt.__version__
         self.driver, self.bundle, self.logger = driver, bundle, None
-        self.capturable, self.fail_next = True, {}
+        self.capturable, self.fail_next, self.compilations = True, {}, 0
         self.graph_of = bundle.graph
 
     def __getattr__(self, name):
@@ -113,17 +113,46 @@ class ICudaEngine:
 
     def create_runtime_config(self):
         require(self._module.__name__ == "tensorrt_rtx", "not in every tensorrt 10")
-        return IRuntimeConfig()
+        return IRuntimeConfig(self._module)
 
     def create_execution_context(self, *settings):
         if self._module.fails("create_execution_context"):
             return None
+        for config in settings:
+            config._cache._compile(self._graph.key)
         context = IExecutionContext(self)
         return context if self._module.__name__ == "tensorrt" else _with_capture_query(context)
 
 
 class IRuntimeConfig:
-    __slots__ = ("dynamic_shapes_kernel_specialization_strategy",)
+    __slots__ = ("_cache", "_module", "dynamic_shapes_kernel_specialization_strategy")
+
+    def __init__(self, module):
+        self._module = module
+
+    def create_runtime_cache(self):
+        return IRuntimeCache(self._module)
+
+    def set_runtime_cache(self, cache):
+        self._cache = cache
+        return True
+
+
+class IRuntimeCache:
+    def __init__(self, module):
+        self._module, self._kernels = module, b""
+
+    def deserialize(self, blob):
+        self._module.driver.require_context()
+        self._kernels = blob if blob.isdigit() else b""
+        return bool(self._kernels)
+
+    def serialize(self):
+        return memoryview(self._kernels)
+
+    def _compile(self, key):
+        self._module.compilations += self._kernels != str(key).encode()
+        self._kernels = str(key).encode()
 
 
 class IExecutionContext:
@@ -188,6 +217,13 @@ class CudaSession:
     def get_providers(self):
         return [CUDA_PROVIDER, "CPUExecutionProvider"]
 
+    def get_provider_graph_assignment_info(self):
+        """As if it had no kernel for TopK."""
+        nodes = [
+            node for node in onnx.load_from_string(self._graph.graph).graph.node if node.op_type == "TopK"
+        ]
+        return [SimpleNamespace(ep_name="CPUExecutionProvider", get_nodes=lambda: nodes)]
+
     def io_binding(self):
         return IOBinding(self._graph)
 
@@ -221,6 +257,7 @@ REAL_CLASSES = SimpleNamespace(
     ICudaEngine=trt.ICudaEngine,
     IExecutionContext=trt.IExecutionContext,
     IRuntimeConfig=trt.IRuntimeConfig,
+    IRuntimeCache=trt.IRuntimeCache,
     CudaSession=onnxruntime.InferenceSession,
     IOBinding=onnxruntime.IOBinding,
 )

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from kgrrg.trainer.data.formats import load_data, load_reported
+from kgrrg.trainer.data.formats import load_data, load_indexable
 from kgrrg.trainer.data.tables import read_table
 from kgrrg.trainer.errors import DataError
 from kgrrg_sdk.findings.schema import STANDARD
@@ -74,11 +74,14 @@ def test_a_made_split_follows_chains_of_shared_images_and_moves_no_one_else(load
     assert after[20:60] == before[20:]
 
 
-def test_only_studies_with_a_report_are_indexed(tmp_path):
-    rows = [{"edema": "1", "report": "NULL"}, {"edema": "1", "report": "IMPRESSION: Edema."}]
-    assert [study.id for study in load_reported(write_site_table(tmp_path / "t.csv", rows))] == ["s1"]
-    with pytest.raises(DataError, match="no study has a report"):
-        load_reported(write_site_table(tmp_path / "t.csv", rows[:1]))
+def test_only_studies_with_a_report_or_labels_are_indexed(tmp_path):
+    rows = [{"edema": "?", "report": "NULL"}, {"edema": "1"}, {"edema": "?", "report": "IMPRESSION: Edema."}]
+    assert [study.id for study in load_indexable(write_site_table(tmp_path / "t.csv", rows)).studies] == [
+        "s1",
+        "s2",
+    ]
+    with pytest.raises(DataError, match=r"no study|no row"):
+        load_indexable(write_site_table(tmp_path / "t.csv", rows[:1]))
 
 
 def test_titles_above_the_header_are_skipped_and_rows_keep_their_numbers(tmp_path):

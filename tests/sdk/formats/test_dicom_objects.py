@@ -1,0 +1,132 @@
+"""The SR's request and places, the key image and the measurements, judged by other people's programs."""
+
+import io
+import subprocess
+
+import highdicom
+import numpy as np
+import pydicom
+import pytest
+from pydicom import Dataset
+
+from calls import BOX, HEART_LINE, seeing, with_effusion
+from dicom_files import dicom_bytes, twelve_bit
+from kgrrg_sdk import NotAnImageError
+from kgrrg_sdk.formats import to_key_image, to_measurements, to_sr
+from machine import program
+
+WRITERS = [to_sr, to_key_image, to_measurements]
+
+
+def item(**tags):
+    (made := Dataset()).update(tags)
+    return [made]
+
+
+ORDER = {
+    "AccessionNumber": "A-1",
+    "StudyDescription": "Thorax Röntgen",
+    "SpecificCharacterSet": "ISO_IR 100",
+    "IssuerOfPatientID": "Ward",
+    "IssuerOfPatientIDQualifiersSequence": item(UniversalEntityID="1.2.9", UniversalEntityIDType="ISO"),
+    "IssuerOfAccessionNumberSequence": item(LocalNamespaceEntityID="RIS"),
+    "RequestAttributesSequence": item(RequestedProcedureID="RP7", ReasonForTheRequestedProcedure="Cough"),
+}
+
+
+def read(content):
+    return pydicom.dcmread(io.BytesIO(content))
+
+
+def errors_in(content, folder):
+    (path := folder / "checked.dcm").write_bytes(content)
+    verdict = subprocess.run(
+        [program("dciodvfy"), path], capture_output=True, text=True, errors="replace"
+    ).stderr
+    assert any(kind in verdict for kind in ("EnhancedSR", "ComprehensiveSR", "SCImage"))
+    if read(content).Modality == "SR":
+        verdict += subprocess.run(
+            [program("dsrdump"), path], capture_output=True, text=True, errors="replace"
+        ).stderr
+    return [line for line in verdict.splitlines() if line.startswith(("Error", "E: ", "F: "))]
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_each_object_is_valid_and_filed_with_its_study_and_order(reporter, chest, tmp_path, write):
+    image = dicom_bytes(twelve_bit(chest), **ORDER)
+    report = with_effusion(reporter, image)
+    first, edited = write(report, image), report.edited("Two lines:\n\tand a tab.")
+    second = write(edited, image, replaces=first)
+    with seeing():
+        bare = dicom_bytes(twelve_bit(chest[:, 80:]), PatientName=None, PatientID=None)
+        plain = write(reporter.generate(bare), bare)
+    assert [errors_in(content, tmp_path) for content in (first, second, plain)] == [[]] * 3
+    made = read(second)
+    assert (made.StudyInstanceUID, made.StudyDescription, made.IssuerOfPatientID) == (
+        "1.2.3",
+        "Thorax Röntgen",
+        "Ward",
+    )
+    assert made.IssuerOfAccessionNumberSequence[0].LocalNamespaceEntityID == "RIS"
+    assert made.IssuerOfPatientIDQualifiersSequence[0].UniversalEntityID == "1.2.9"
+    assert (made.SeriesInstanceUID, made.InstanceNumber) == (read(first).SeriesInstanceUID, 2)
+    if made.Modality == "SR":
+        (request,) = made.ReferencedRequestSequence
+        assert (request.AccessionNumber, request.RequestedProcedureID) == ("A-1", "RP7")
+
+
+def test_the_sr_has_the_impression_and_the_side_and_no_certainty_beside_a_denial(reporter, chest):
+    image = dicom_bytes(twelve_bit(chest), **ORDER)
+    report = with_effusion(reporter, image)
+    sections = {
+        s.ConceptNameCodeSequence[0].CodeMeaning: s.get("ContentSequence")
+        for s in read(to_sr(report, image)).ContentSequence
+    }
+    assert (sections["Impressions"][0].TextValue, sections["Indications for Procedure"][0].TextValue) == (
+        report.impression,
+        "Cough",
+    )
+    coded = {
+        each.ConceptCodeSequence[0].CodeMeaning: str(each)
+        for each in sections["Findings"]
+        if each.ValueType == "CODE"
+    }
+    assert all(words in coded["Pleural effusion"] for words in ("'Right'", "Lower zone", "Certainty"))
+    assert ("Certainty" in coded["Not detected"], "that the finding is present" in coded["Not detected"]) == (
+        False,
+        True,
+    )
+
+
+def test_measurements_are_in_the_pixels_of_the_stored_image(reporter, chest):
+    image = dicom_bytes(twelve_bit(chest), SOPInstanceUID="1.5")
+    content = highdicom.sr.srread(io.BytesIO(to_measurements(with_effusion(reporter, image), image))).content
+    (group,) = content.get_planar_roi_measurement_groups()
+    assert (group.finding_type.value, group.finding_sites[0].laterality.meaning) == ("60046008", "Right")
+    size = np.array(chest.shape[::-1])
+    assert np.concatenate([group.roi.value.min(0), group.roi.value.max(0)]) == pytest.approx(
+        BOX * np.tile(size, 2)
+    )
+    assert group.roi.ContentSequence[0].referenced_sop_instance_uid == "1.5"
+    (ratio,) = content.get_image_measurement_groups()[0].get_measurements()
+    assert (ratio.value, ratio.referenced_coordinates[0].value) == (0.5, pytest.approx(HEART_LINE * size))
+
+
+@pytest.mark.parametrize(("turns", "corner"), [(0, (0.1, 0.6)), (2, (0.6, 0.1))])
+def test_the_key_image_has_the_region_on_the_upright_film(reporter, chest, turns, corner):
+    image = dicom_bytes(twelve_bit(np.rot90(chest, turns)))
+    pixels = read(to_key_image(with_effusion(reporter, image), image)).pixel_array.astype(int)
+    is_film = (np.ptp(pixels, axis=2) == 0) & (pixels[..., 0] > 0)
+    rows, columns = (np.flatnonzero(is_film.mean(axis) > 0.5) for axis in (1, 0))
+    film = pixels[rows[0] : rows[-1], columns[0] : columns[-1]]
+    marked = np.argwhere((film == (255, 110, 90)).all(axis=2))
+    assert marked.min(axis=0)[::-1] / film.shape[1::-1] == pytest.approx(corner, abs=0.04)
+    assert (pixels[: rows[0]] == (255, 214, 64)).all(axis=2).sum() > 500
+
+
+def test_a_key_image_is_never_drafted_from(reporter, chest):
+    image = dicom_bytes(twelve_bit(chest))
+    key = to_key_image(reporter.generate(image), image)
+    for source in (key, read(key)):
+        with pytest.raises(NotAnImageError, match="key image"):
+            reporter.generate(source, force=True)

@@ -1,0 +1,215 @@
+"""The plain style says what the calls say, and no more."""
+
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from calls import calls_of, seeing
+from commands import run, succeed
+from dicom_files import dicom_bytes, save_dicom, twelve_bit
+from kgrrg_sdk import BundleError, Concept, Region, Reporter, Section, SettingsError, Template, label_report
+from kgrrg_sdk.findings.calls import decide
+from kgrrg_sdk.formats import to_fhir, to_html, to_json, to_sr, to_text
+from kgrrg_sdk.writing.plan import plan_of
+from kgrrg_sdk.writing.prose import impression_of, plain_prose
+
+
+def assessed(reporter):
+    return [
+        label.name for label in reporter.description.findings.labels if label.assessed and label.threshold
+    ]
+
+
+def written(reporter, findings, measurements=None):
+    schema = reporter.schema
+    plan = plan_of(findings, schema)
+    prose = plain_prose(plan, (), findings, measurements or {}, schema, Template())
+    return " ".join(sentence.text for sentence in prose.sentences), impression_of(plan, findings, schema)
+
+
+def findings_with(reporter, **changes):
+    head = reporter.description.findings
+    ruled_out = decide(head, np.zeros(len(head.labels)))
+    return [replace(f, present=True, **changes[f.name]) if f.name in changes else f for f in ruled_out]
+
+
+@settings(max_examples=150)
+@given(data=st.data())
+def test_any_mix_of_calls_is_stated_whole_and_nothing_else_is(reporter, data):
+    findings, schema = [], reporter.schema
+    for finding in findings_with(reporter):
+        call = data.draw(st.sampled_from(["present", "absent", "indeterminate"]))
+        side, zone = (
+            data.draw(st.sampled_from([None, "left", "bilateral"])),
+            data.draw(st.sampled_from([None, "upper"])),
+        )
+        place = {"side": side, "zone": zone} if call == "present" else {}
+        findings.append(replace(finding, present=call == "present", call=call, probability=0.5, **place))
+    text, impression = written(reporter, findings)
+    calls, said = {f.name: f.call for f in findings if f.name != "no_finding"}, label_report(text, schema)
+    present = schema.with_parents({name for name, call in calls.items() if call == "present"})
+    assert {name for name, status in said.items() if status == "present"} == present
+    assert {calls[name] for name, status in said.items() if status == "absent"} <= {"absent"}
+    assert not re.search(r"\bright\b|lower|middle|clear", f"{text} {impression}".lower())
+    assert present <= label_report(impression, schema).keys()
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_the_decoder_writes_every_sentence_of_a_draft_with_all_findings(reporter, chest, beam, monkeypatch):
+    from kgrrg_sdk.writing import prose
+
+    monkeypatch.setattr(prose, "stock_of", lambda *_: pytest.fail("the decoder fell short"))
+    for present in ((), ("effusion",), ("cardiomegaly", "edema", "atelectasis"), assessed(reporter)):
+        with seeing(*present):
+            report = reporter.generate(chest, beam=beam)
+        stated = {
+            name for name, status in label_report(report.text, report.schema).items() if status == "present"
+        }
+        assert (stated, report.warnings) == (report.schema.with_parents(set(present)), ())
+        assert " ".join(filter(None, report.sections.values())) == report.text
+
+
+def test_only_what_is_ruled_out_is_denied_and_the_rest_is_left_to_check(reporter, chest):
+    with seeing():
+        normal = reporter.generate(chest)
+    with seeing(unsure=["effusion", "pneumothorax"]):
+        unsure = reporter.generate(chest)
+    assert {"effusion", "pneumothorax", "cardiomegaly"} <= label_report(normal.text).keys()
+    assert (normal.priority, normal.impression) == ("routine", "No abnormality among the findings assessed.")
+    assert not label_report(normal.text, normal.schema).keys() & set(normal.not_assessed)
+    assert ("effusion" in unsure.text, label_report(unsure.text)["pneumothorax"]) == (False, "uncertain")
+    assert (unsure.priority, unsure.impression) == ("indeterminate", "Pneumothorax is not excluded.")
+    assert re.search(
+        "Not ruled out: pneumothorax, effusion. Not assessed: .*fracture", " ".join(to_text(unsure).split())
+    )
+
+
+@pytest.mark.parametrize(("tags", "force"), [({"PatientAge": "009Y"}, False), ({"Modality": "CT"}, True)])
+def test_nothing_is_ruled_out_on_a_film_that_is_doubted(reporter, chest, tags, force):
+    with seeing():
+        report = reporter.generate(dicom_bytes(twelve_bit(chest), **tags), force=force)
+    assert ("absent" in label_report(report.text).values(), report.priority) == (False, "indeterminate")
+    assert [notice.code for notice in report.notices] == ["gate_overridden" if force else "child"]
+
+
+def test_places_and_numbers_are_copied_in_and_the_urgent_comes_first(reporter):
+    base = (Region(0, (0.7, 0.7), (0.6, 0.6, 0.9, 0.9)),)
+    findings = findings_with(
+        reporter,
+        opacity={"side": "left", "zone": "lower", "regions": base},
+        consolidation={"regions": base},
+        atelectasis={"regions": base},
+        pneumothorax={"side": "right"},
+    )
+    text, impression = written(reporter, findings, {"cardiothoracic_ratio": 0.456, "magnified": True})
+    (lungs,) = [sentence for sentence in text.split(". ") if "opacity" in sentence]
+    assert all(words in lungs for words in ("in the left lower zone", "consolidation", "atelectasis"))
+    assert "There is a right pneumothorax." in text
+    assert "ratio is 0.46 on this AP view" in text
+    assert impression.startswith("Right pneumothorax. Left lower zone")
+
+
+def test_a_template_sets_headings_order_and_normal_sentences(chest, tmp_path):
+    (tmp_path / "site.toml").write_text(
+        '[impression]\nheading = "Conclusion"\n[heart]\nheading = "Cor"\nnormal = "Heart size is normal."\n'
+        '[pleura]\nheading = "Pleurae"\nnormal = "No effusion or pneumothorax."',
+        "utf-8-sig",
+    )
+    with seeing("effusion"):
+        report = Reporter(device="cpu", template=tmp_path / "site.toml").generate(chest)
+    assert report.text.startswith("Heart size is normal.")
+    assert "No effusion or" not in report.text
+    assert re.search(
+        r"Conclusion\n.*Cor: Heart size is normal.*Pleurae: There is", to_text(report), re.DOTALL
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "normal", "words"),
+    [
+        ("bones", "No fracture.", "assesses nothing"),
+        ("heart", "Normal heart. No pneumothorax.", "speaks of pneumothorax"),
+        ("spleen", "", "no section"),
+    ],
+)
+def test_a_template_cannot_deny_what_was_not_looked_at(name, normal, words):
+    with pytest.raises(SettingsError, match=words):
+        Reporter(device="cpu", template=Template({name: Section(normal=normal)}))
+
+
+def test_the_indication_passes_through_as_text_and_is_not_read(reporter, chest):
+    words = "?pneumothorax <b>&"
+    image = dicom_bytes(twelve_bit(chest), ReasonForStudy=words, ViewPosition="PA")
+    report, other = reporter.generate(image), reporter.generate(image, indication="Cough", technique="")
+    assert (report.indication, report.technique, other.indication, other.technique) == (
+        words,
+        "PA view.",
+        "Cough",
+        None,
+    )
+    assert (report.text, report.findings) == (other.text, other.findings)
+    assert all(words in document for document in (to_text(report), to_json(report), to_fhir(report, image)))
+    assert words.encode() in to_sr(report, image)
+    assert "?pneumothorax &lt;b&gt;&amp;" in to_html(report, image)
+
+
+def test_a_site_chooses_critical_findings_and_codes_and_pins_the_bundle(reporter, chest):
+    own = Concept("R42", "99SITE", "Fluid", "https://site.test/codes")
+    site = Reporter(
+        device="cpu", critical=["effusion"], codes={"effusion": own}, expect_hash=reporter.bundle_hash[:12]
+    )
+    for finding, priorities in (
+        ("effusion", ("abnormal", "critical")),
+        ("pneumothorax", ("critical", "abnormal")),
+    ):
+        with seeing(finding):
+            assert (reporter.generate(chest).priority, site.generate(chest).priority) == priorities
+    with seeing("effusion"):
+        report = site.generate(chest)
+    (coding,) = json.loads(to_fhir(report, chest))["conclusionCode"][0]["coding"]
+    assert (coding["system"], coding["code"], calls_of(report)["effusion"]) == (own.system, "R42", "present")
+    with pytest.raises(BundleError, match=reporter.bundle_hash[:12]):
+        Reporter(device="cpu", expect_hash="0" * 12)
+    with pytest.raises(SettingsError, match="no finding 'ptx'"):
+        Reporter(device="cpu", critical=["ptx"])
+
+
+def test_identifiers_are_in_json_only_if_asked_for(chest, tmp_path):
+    save_dicom(tmp_path / "a.dcm", chest, AccessionNumber="A1")
+    save_dicom(tmp_path / "b.dcm", 0 * chest, AccessionNumber="A2", StudyInstanceUID="1.9")
+    plain, asked = (
+        run("generate", tmp_path, "--format", "json", *more).stdout for more in ([], ["--identifiers"])
+    )
+    assert not any(words in plain for words in ("ID-4711", "A1", "A2"))
+    lines = [json.loads(line) for line in asked.splitlines()]
+    assert [(line["accession_number"], line["patient_id"], line["reason_code"]) for line in lines] == [
+        ("A1", "ID-4711", None),
+        ("A2", "ID-4711", "blank"),
+    ]
+
+
+def test_a_config_file_holds_the_flags_and_a_flag_outranks_it(chest, tmp_path):
+    image, config = save_dicom(tmp_path / "a.dcm", chest), tmp_path / "site.toml"
+    config.write_text(
+        'format = "json"\nstyle = "free"\nidentifiers = true\nbeam = 1\ncritical = ["opacity", "edema"]'
+    )
+    line = json.loads(succeed("generate", image, "--config", config, "--style", "plain").stdout)
+    assert (line["style"], line["patient_id"], line["priority"]) == ("plain", "ID-4711", "critical")
+    config.write_text('output = "drafts"')
+    for style, words in (("plain", "1 drafted"), ("plain", "1 already done"), ("free", "1 drafted")):
+        assert words in succeed("generate", image, "--config", config, "--style", style).stderr
+    assert len(list((tmp_path / "drafts").iterdir())) == 1
+    for text, words in (
+        ("stlye = 1", "style?"),
+        ("force = 'no'", "true or false"),
+        ("beam = 99", "99"),
+        ("[", "TOML"),
+    ):
+        config.write_text(text)
+        result = run("generate", image, "--config", config)
+        assert (result.exit_code, words in " ".join(result.stderr.replace("│", "").split())) == (2, True)

@@ -1,0 +1,49 @@
+"""Drafts of chosen findings: the packaged model's words, from probabilities that a test sets."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from kgrrg_sdk import Region, pipeline
+
+BOX, HEART_LINE, THORAX_LINE = (0.1, 0.6, 0.4, 0.9), ((0.4, 0.7), (0.8, 0.7)), ((0.1, 0.8), (0.9, 0.8))
+
+
+@contextmanager
+def seeing(*present, unsure=()):
+    """Every other finding is ruled out."""
+
+    def probabilities(head, logits):
+        chosen = [
+            0.99 if label.name in present else label.threshold - 1e-4 if label.name in unsure else 0
+            for label in head.labels
+        ]
+        return np.array(chosen, np.float32).clip(1e-6)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "study_probabilities", probabilities)
+        patch.setattr(pipeline, "looks_enlarged", lambda measurements: False)
+        yield
+
+
+def with_effusion(reporter, image):
+    """Its region is `BOX`, on the right, and the ratio is a half."""
+    with seeing("effusion"):
+        report = reporter.generate(image)
+    place = {"side": "right", "zone": "lower", "regions": (Region(0, (0.2, 0.8), BOX),)}
+    return replace(
+        report,
+        findings=tuple(replace(f, **place) if f.name == "effusion" else f for f in report.findings),
+        measurements={
+            "cardiothoracic_ratio": 0.5,
+            "heart_line": HEART_LINE,
+            "thorax_line": THORAX_LINE,
+            "magnified": False,
+        },
+    )
+
+
+def calls_of(report):
+    return {finding.name: finding.call for finding in report.findings}
