@@ -74,14 +74,15 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="the Indiana collection's folder")
     parser.add_argument("--work", type=Path, required=True, help="a folder for features and progress")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     options = parser.parse_args()
     keep_freed_memory()
     inputs = prepare_decoder_inputs(load_iu(options.data), PRESETS["compact"], Workspace(options.work))
 
     rows = []
-    for name, without in VARIANTS.items():
+    for name in options.variants:
         runs = []
-        for config in (variant_config(without, seed) for seed in options.seeds):
+        for config in (variant_config(VARIANTS[name], seed) for seed in options.seeds):
             saved = inputs.trainer.workspace.slot("ablation", *inputs.slots, config).path.with_suffix(".json")
             if not saved.exists():
                 saved.write_text(json.dumps(measure(inputs, config)))

@@ -1,5 +1,6 @@
-"""Load `kgrrg listen` from many senders, kill it, take its PACS away, and count what is lost or doubled.
+"""Load `kgrrg listen` from many senders, kill it, take each receiver away, and count what is lost or doubled.
 
+With --pace there are no faults and only an SR, and the time is set beside `kgrrg generate` and storing alone.
 Linux only. The kills come in the first half, so that one process lives long enough to show any growth.
 """
 
@@ -7,50 +8,30 @@ import argparse
 import copy
 import random
 import re
-import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydicom import Dataset, uid
-from pynetdicom import AE, evt
-from pynetdicom.events import Event
+from pydicom import Dataset
+from pynetdicom import AE
 
 from kgrrg_sdk.services import spooled_studies
+from kgrrg_sdk.services.deliveries.routes import OBJECTS
 from radiographs import chest
+from receivers_on_loopback import HOST, Pacs, Received, Server, free_port
 from timing import show
 
-HOST, SHAPE, IMAGES = "127.0.0.1", (1500, 1250), 2
-
-
-def free_port() -> int:
-    with socket.create_server((HOST, 0)) as held:
-        return held.getsockname()[1]
-
-
-class Pacs:
-    """Keeps the UID of each SR that it is given, by study."""
-
-    def __init__(self) -> None:
-        self.port, self.received, self._entity = free_port(), defaultdict[str, list[str]](list), AE("PACS")
-        self._entity.add_supported_context(uid.EnhancedSRStorage)
-
-    def start(self) -> None:
-        self._entity.start_server((HOST, self.port), False, evt_handlers=[(evt.EVT_C_STORE, self._store)])
-
-    def stop(self) -> None:
-        self._entity.shutdown()
-
-    def _store(self, event: Event) -> int:
-        self.received[event.dataset.StudyInstanceUID].append(event.dataset.SOPInstanceUID)
-        return 0
+SHAPE, IMAGES = (1500, 1250), 2
+COMMAND = [sys.executable, "-m", "kgrrg.cli"]
 
 
 def send_study(template: Dataset, number: int, port: int) -> None:
@@ -79,41 +60,62 @@ def resident_mb(process: subprocess.Popen[bytes]) -> int:
     return int(found[1]) // 1024
 
 
-def measure(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
-    pacs, port, template, count = Pacs(), free_port(), chest(SHAPE), options.studies
-    command = [sys.executable, "-m", "kgrrg.cli", "listen", "--port", str(port), "--spool", str(folder)]
-    command += ["--send", f"PACS@{HOST}:{pacs.port}", "--device", "cpu"]
-    kills = sorted(random.Random(0).sample(range(count // 20, count // 2), options.kills))
-    outage, memory = threading.Timer(options.outage, pacs.start), list[int]()
-    pacs.start()
-    node, started = subprocess.Popen(command, stderr=subprocess.DEVNULL), time.perf_counter()
+def listen(spool: Path, port: int, *options: str) -> subprocess.Popen[bytes]:
+    command = [*COMMAND, "listen", "--port", str(port), "--spool", str(spool), "--device", "cpu", *options]
+    return subprocess.Popen(command, stderr=subprocess.DEVNULL)
+
+
+def sent(options: argparse.Namespace, port: int) -> Iterator[None]:
+    """Yields as each study has been taken."""
+    with ThreadPoolExecutor(options.senders) as senders:
+        yield from senders.map(partial(send_study, chest(SHAPE), port=port), range(1, options.studies + 1))
+
+
+def wait_until_delivered(spool: Path) -> None:
+    while any(study.status == "waiting" or study.undelivered for study in spooled_studies(spool)):
+        time.sleep(1)
+
+
+def with_faults(spool: Path, options: argparse.Namespace) -> dict[str, Any]:
+    received: Received = defaultdict(list)
+    pacs, servers = Pacs(received), {kind: Server(received, kind) for kind in ("hl7", "fhir", "webhook")}
+    routes = ["--send", f"PACS@{HOST}:{pacs.port}", "--objects", ",".join(OBJECTS)]
+    for kind, server in servers.items():
+        routes += [f"--{kind}", f"{'http://' * (kind != 'hl7')}{HOST}:{server.port}"]
+    receivers: list[Pacs | Server] = [pacs, *servers.values()]
+    port, count, memory = free_port(), options.studies, list[int]()
+    kills = random.Random(0).sample(range(count // 20, count // 2), options.kills)
+    outages = {count * (place + 2) // 8: receiver for place, receiver in enumerate(receivers)}
+    for receiver in receivers:
+        receiver.start()
+    node, started = listen(spool, port, *routes), time.perf_counter()
     try:
-        with ThreadPoolExecutor(options.senders) as senders:
-            sent = senders.map(lambda number: send_study(template, number, port), range(1, count + 1))
-            for done, _ in enumerate(sent):
-                if done in kills:
-                    node.kill()
-                    node.wait()
-                    node = subprocess.Popen(command, stderr=subprocess.DEVNULL)
-                if done == count // 3:
-                    pacs.stop()
-                    outage.start()
-                if done >= count // 2:
-                    memory.append(resident_mb(node))
+        for done, _ in enumerate(sent(options, port)):
+            if done in kills:
+                node.kill()
+                node.wait()
+                node = listen(spool, port, *routes)
+            if done in outages:
+                outages[done].stop()
+                threading.Timer(options.outage, outages[done].start).start()
+            if done >= count // 2:
+                memory.append(resident_mb(node))
         taken_in = time.perf_counter() - started
-        while any(study.status == "waiting" or study.undelivered for study in spooled_studies(folder)):
-            time.sleep(1)
+        wait_until_delivered(spool)
         seconds = time.perf_counter() - started
+        memory.append(resident_mb(node))
     finally:
         node.kill()
-        outage.cancel()
         pacs.stop()
-    given = [pacs.received[f"2.25.{number}"] for number in range(1, count + 1)]
+    given = [
+        received[f"2.25.{number}", kind] for number in range(1, count + 1) for kind in (*OBJECTS, *servers)
+    ]
     return {
-        "images_lost": IMAGES * count - sum(study.image_count for study in spooled_studies(folder)),
-        "studies_without_an_sr": sum(not uids for uids in given),
-        "studies_with_two_srs": sum(len(set(uids)) > 1 for uids in given),
-        "srs_sent_again_under_their_uid": sum(len(uids) - len(set(uids)) for uids in given),
+        "images_lost": IMAGES * count - sum(study.image_count for study in spooled_studies(spool)),
+        "documents_owed": len(given),
+        "lost": sum(not ids for ids in given),
+        "doubled_under_another_id": sum(len(set(ids)) > 1 for ids in given),
+        "sent_again_under_their_id": sum(len(ids) - len(set(ids)) for ids in given),
         "seconds_until_all_were_taken_in": round(taken_in),
         "seconds_until_all_were_delivered": round(seconds),
         "median_mb_in_each_fifth_of_the_second_half": [
@@ -123,14 +125,44 @@ def measure(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def pace(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
+    pacs, port, seconds = Pacs(defaultdict(list)), free_port(), {}
+    pacs.start()
+    for name, quiet in (("storing", "9999"), ("node", "1")):
+        node = listen(folder / name, port, "--send", f"PACS@{HOST}:{pacs.port}", "--quiet-seconds", quiet)
+        try:
+            studies = sent(options, port)
+            next(studies)
+            started = time.perf_counter()
+            list(studies)
+            if name == "node":
+                wait_until_delivered(folder / name)
+            seconds[name] = round(time.perf_counter() - started, 1)
+        finally:
+            node.kill()
+            node.wait()
+    pacs.stop()
+    started = time.perf_counter()
+    subprocess.run(
+        [*COMMAND, "generate", folder / "node" / "images", "--device", "cpu"], check=True, capture_output=True
+    )
+    seconds["generate"] = round(time.perf_counter() - started, 1)
+    return {
+        "seconds": seconds,
+        "times_generate_and_storing": round(seconds["node"] / (seconds["generate"] + seconds["storing"]), 2),
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=1000)
     parser.add_argument("--senders", type=int, default=8)
     parser.add_argument("--kills", type=int, default=10)
-    parser.add_argument("--outage", type=float, default=30, help="seconds")
+    parser.add_argument("--outage", type=float, default=30, help="seconds, for each receiver")
+    parser.add_argument("--pace", action="store_true")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        show(measure(Path(folder), parser.parse_args()), as_json=False)
+        show((pace if options.pace else with_faults)(Path(folder), options), as_json=False)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Run every comparison with a peer, print the results, and plot each ratio against its target."""
+"""Run every comparison with a peer, and print the results."""
 
 import json
 import subprocess
@@ -12,39 +12,30 @@ from matplotlib.figure import Figure
 
 from timing import arguments, show
 
-# The label, where the ratio is in the results, and the target.
-ROWS = [
-    ("A study, beside the paper's model in PyTorch", ("latency", "shipped_over_the_papers_model"), 30),
-    ("The paper's size, beside itself in PyTorch", ("latency", "paper_size_over_eager"), 12),
-    ("Greedy decoding, beside CTranslate2", ("decode", "greedy", "speedup_over_ctranslate2"), 1.5),
-    ("Beam 3 decoding, beside CTranslate2", ("decode", "beam", "speedup_over_ctranslate2"), 1),
-    ("Native DICOM, beside pydicom", ("reading", "native", "speedup_over_pydicom"), 4),
-    ("JPEG 2000 DICOM, beside pydicom", ("reading", "jpeg_2000", "speedup_over_pydicom"), 4),
-    ("A folder of full-size files, beside a loop", ("device", "full_size_files", "speedup_over_loop"), 1.5),
-    ("A folder of 256 px files, beside a loop", ("device", "small_files", "speedup_over_loop"), 1.5),
-]
+# Where each ratio is in the results.
+ROWS = {
+    "A study, beside the paper's model in PyTorch": ("latency", "shipped_over_the_papers_model"),
+    "The paper's size, beside itself in PyTorch": ("latency", "paper_size_over_eager"),
+    "Greedy decoding, beside CTranslate2": ("decode", "greedy", "speedup_over_ctranslate2"),
+    "Beam 3 decoding, beside CTranslate2": ("decode", "beam", "speedup_over_ctranslate2"),
+    "Native DICOM, beside pydicom": ("reading", "native", "speedup_over_pydicom"),
+    "JPEG 2000 DICOM, beside pydicom": ("reading", "jpeg_2000", "speedup_over_pydicom"),
+    "A folder of full-size files, beside a loop": ("device", "full_size_files", "speedup_over_loop"),
+}
 
 
 def plot(results: dict[str, Any], path: Path) -> None:
-    labels, places, targets = zip(*ROWS[::-1], strict=True)
-    ratios: list[Any] = [reduce(getitem, place, results) for place in places]
-    figure = Figure(figsize=(8, 3.6), layout="constrained")
-    axes = figure.subplots()
-    colours = ["#2b6cb0" if got >= target else "#c05621" for got, target in zip(ratios, targets, strict=True)]
-    axes.barh(labels, [got - 1 for got in ratios], left=1, color=colours, height=0.6)
-    axes.scatter(targets, labels, marker="|", s=300, color="black", label="target", zorder=3)
-    for label, got, target in zip(labels, ratios, targets, strict=True):
-        axes.text(1.06 * max(got, target), label, f"{got:.1f}×", va="center")
-    axes.set(xscale="log", xlim=(0.95, 80), xlabel="times as fast")
-    axes.set_xticks([1, 2, 5, 10, 20, 50], ["1", "2", "5", "10", "20", "50"])
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
+    ratios: list[Any] = [reduce(getitem, place, results) for place in ROWS.values()]
+    axes = (figure := Figure(figsize=(8, 3.4), layout="constrained")).subplots()
+    axes.bar_label(axes.barh(list(ROWS), ratios), fmt="%.1f×")
+    axes.set(xscale="log", xlabel="times as fast")
+    axes.invert_yaxis()
     figure.savefig(path, dpi=110)
 
 
 def main() -> None:
     parser = arguments(__doc__, needs_data=True)
-    parser.add_argument("--plot", type=Path, help="write a PNG file here")
+    parser.add_argument("--plot", type=Path, help="write a PNG file of the ratios here")
     parser.add_argument("--base-python", default=sys.executable, help="of a plain install, for device.py")
     options, results = parser.parse_args(), {}
     for name in ("device", "reading", "retrieval", "roofline", "decode", "latency"):

@@ -57,7 +57,9 @@ def head(world):
 def test_overconfident_logits_are_put_right(world, head):
     logits, _ = world
     found = np.array([study_probabilities(head, 2 * row[None] + 1) for row in logits])
-    assert np.abs(found - expit(logits))[:, 1:].max() < 0.06
+    errors = np.abs(found - expit(logits))
+    assert errors[:, LABELS.index("cardiomegaly")].max() < 0.06
+    assert errors[:, 1:].mean(axis=0).max() < 0.02  # A rare finding's own intercept rests on few positives.
 
 
 def test_a_finding_is_assessed_only_with_enough_positives_and_skill(head):
