@@ -57,7 +57,8 @@ def with_lines(picture: Image.Image, view: View, measurements: Measurements) -> 
     picture = picture.convert("RGB")
     for line in (measurements["heart_line"], measurements["thorax_line"]):
         ends = np.multiply([view.geometry.point_to_input(end) for end in line], picture.size)
-        ImageDraw.Draw(picture).line(ends.ravel().tolist(), _INK, width=2)
+        for ink, width in (("black", 5), (_INK, 3)):  # so that it shows on bone too
+            ImageDraw.Draw(picture).line(ends.ravel().tolist(), ink, width)
     return picture
 
 

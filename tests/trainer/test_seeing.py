@@ -64,6 +64,7 @@ def config(tiny_config):
     return replace(
         quick,
         vision=VisionConfig("test_resnet", 128, token_pool=1, places=True, overview_shrink=2),
+        decoder=replace(quick.decoder, plain_style=True),
         vision_training=replace(quick.vision_training, epochs=18, close_up_epochs=5, learning_rate=3e-3),
         survey_training=SurveyTraining(epochs=1, steps_per_epoch=150, batch_size=6, learning_rate=1e-2),
     )
