@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from typing_extensions import TypedDict  # pydantic, which describes the HTTP API, takes no other before Python 3.12
+from typing_extensions import (
+    TypedDict,  # pydantic, which describes the HTTP API, takes no other before Python 3.12
+)
 
 from kgrrg_sdk.coded import Coded, ReasonCode
 from kgrrg_sdk.description import OperatingPoint, Style

@@ -60,7 +60,9 @@ def _outline(
     draw = ImageDraw.Draw(film)
     for region in finding.regions:
         box = np.multiply(frontal.view.geometry.box_to_input(region.box), film.size * 2).tolist()
-        draw.rectangle(np.add(box, (-1, -1, 1, 1)).tolist(), outline="black", width=5)  # so that it shows on bone too
+        draw.rectangle(
+            np.add(box, (-1, -1, 1, 1)).tolist(), outline="black", width=5
+        )  # so that it shows on bone too
         draw.rectangle(box, outline=ink, width=3)
         # Findings often share a box, so each number has its own place along the edge.
         place = min(box[0] + 8 + 22 * (number - 1), film.width - _LINE), box[1] + 4

@@ -58,8 +58,8 @@ def test_fp32_tokens_equal_uncached_pytorch_on_100_validation_studies(iu, fp32_b
 
 
 @pytest.mark.validation
-def test_int8_loses_little_and_the_gate_lets_chests_in(iu, fp32_bundle, reporter):
-    full, quantised = (evaluate(iu, model, "val") for model in (Reporter(fp32_bundle), reporter))
+def test_int8_loses_little_and_the_gate_lets_chests_in(iu, fp32_bundle):
+    full, quantised = (evaluate(iu, Reporter(model, style="free"), "val") for model in (fp32_bundle, None))
     assert quantised.drafts.language["bleu_4"].value >= full.drafts.language["bleu_4"].value - 0.005
     assert quantised.mean_auroc.value >= full.mean_auroc.value - 0.01
     assert quantised.drafts.finding_f1.value >= 0.4

@@ -12,7 +12,7 @@ from surface import unpack
 
 from commands import succeed
 from kgrrg.trainer.checkpoint import load_checkpoint
-from kgrrg_sdk import Reporter
+from kgrrg_sdk import Reporter, label_report
 from kgrrg_sdk.formats import to_json
 from kgrrg_sdk.services import Node, NodeSettings, Peer, spooled_studies
 from peers import Pacs, wait_for
@@ -29,7 +29,7 @@ def expected(request, tmp_path, monkeypatch):
 
 
 def drafted(bundle, expected):
-    with Reporter(bundle, "cpu") as reporter:
+    with Reporter(bundle, "cpu", style="free") as reporter:
         return [json.loads(to_json(reporter.generate(draft["sources"]))) for draft in expected["drafts"]]
 
 
@@ -48,6 +48,11 @@ def test_the_bundle_drafts_the_same(expected):
     assert len({draft["report"] for draft in drafts}) >= 4
     assert {draft["bundle_hash"] for draft in drafts} == {expected["drafts"][0]["bundle_hash"]}
     assert succeed("graph", "--model", "bundle").stdout == expected["graph"]
+
+
+def test_a_bundle_that_assesses_nothing_says_nothing_in_the_plain_style(expected):
+    report = Reporter("bundle", "cpu").generate(expected["drafts"][3]["sources"])
+    assert (label_report(report.text), report.priority) == ({}, "indeterminate")
 
 
 def test_the_bundle_keeps_what_was_indexed_and_takes_more(expected):
@@ -109,7 +114,7 @@ def test_todays_node_finishes_the_spools_work(expected):
         settings = NodeSettings(
             spool=Path("spool"), port=0, send=Peer.parse(pacs.address), quiet_seconds=0, retention_days=10**5
         )
-        with Node(Reporter("bundle", "cpu"), settings) as node:
+        with Node(Reporter("bundle", "cpu", style="free"), settings) as node:
             wait_for(lambda: len(pacs.received) >= 2 and not node.counts()["undelivered"])
     after = listed()
     assert after[:3] == [*before[:2], before[2] | {"undelivered": 0}]

@@ -83,6 +83,17 @@ def test_indexing_twice_counts_once_and_removal_gives_the_first_bundle(site, ind
     assert "none of these studies" in run("index", site, "--remove", "--model", copy, "--output", copy).stderr
 
 
+def test_a_sites_usual_sentences_reach_the_free_style(tiny_bundle, tmp_path):
+    table = write_table(tmp_path, 6, normal="The pleural spaces are clear.")
+    succeed("index", table, "--model", tiny_bundle, "--output", tmp_path / "bundle", "--force", "--with-text")
+    before, after = (
+        Reporter(bundle, style="free").generate(tmp_path / "0.png", force=True).text
+        for bundle in (tiny_bundle, tmp_path / "bundle")
+    )
+    assert ["The pleural spaces are clear." in text for text in (before, after)] == [False, True]
+    assert ("No pleural effusion" in before, "No pleural effusion" in after) == (True, False)
+
+
 def test_a_study_from_training_can_be_given_its_text(tiny_data, tiny_bundle, tmp_path):
     study = load_data(tiny_data).split("train")[0]
     indexing.add_studies(tiny_bundle, [study], tmp_path / "bundle", with_text=True)
@@ -188,7 +199,7 @@ def test_a_site_adds_25_findings_without_reports_and_loses_none_of_the_parents(
 
     monkeypatch.setattr(speculation, "_MOST_DRAFTS", 20)
     export_bundle(tmp_path / "tuned", tmp_path / "bundle", with_encoder=False)
-    reporter = Reporter(tmp_path / "bundle")
+    reporter = Reporter(tmp_path / "bundle", style="free")
     for number, expected in enumerate([[], ["sign y"], ["sign x"], ["sign x", "sign y"]]):
         image = save_dicom(tmp_path / "film.dcm", read_image(tmp_path / f"{number}.png") / 255)
         report = reporter.generate(image, force=True)

@@ -24,7 +24,7 @@ from parity import both_ways
 
 
 def test_the_model_learns_to_read_the_image(tiny_data, tiny_bundle):
-    reporter = Reporter(tiny_bundle)
+    reporter = Reporter(tiny_bundle, style="free")
     studies = load_iu(tiny_data).split("test")
     reports = [reporter.generate(study.views, force=True) for study in studies]
     right = [
@@ -58,7 +58,7 @@ def test_int8_export_and_evaluation_by_command(tiny_data, tiny_checkpoint, tmp_p
     assert exported.exit_code == 0, exported.output
     assert not (tmp_path / "bundle" / "knowledge_encoder.onnx").exists()
     scored = run("evaluate", tiny_data, "--model", tmp_path / "bundle", "--format", "json", "--no-meteor")
-    assert json.loads(scored.stdout)["drafts"]["finding_f1"]["value"] > 0.85
+    assert json.loads(scored.stdout)["styles"]["free"]["finding_f1"]["value"] > 0.85
 
 
 def test_graphs_use_standard_operators_and_hold_no_paths(tiny_bundle):

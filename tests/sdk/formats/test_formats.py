@@ -19,7 +19,7 @@ from commands import run, succeed
 from dicom_files import REAL_CHEST, dicom_bytes, make_dataset, save_dicom, twelve_bit
 from kgrrg_sdk import StudyError
 from kgrrg_sdk.formats import to_fhir, to_html, to_sr
-from kgrrg_sdk.formats.codes import concept_of
+from kgrrg_sdk.formats.codes import CALLS, concept_of
 from kgrrg_sdk.formats.notices import NOTICE, marked_text
 from machine import program
 
@@ -91,7 +91,9 @@ def test_an_sr_codes_what_was_assessed_and_nothing_else(reporter):
     assessed = [finding for finding in report.findings if finding.assessed and finding.threshold]
     assert {finding.present for finding in assessed} == {True, False}
     assert coded == {
-        ("121071", code) if finding.present else (code, "260415000"): pytest.approx(100 * finding.probability)
+        ("121071", code) if finding.present else (code, CALLS[finding.call].value): pytest.approx(
+            100 * finding.probability
+        )
         for finding in assessed
         for code in [concept_of(report.schema[finding.name]).value]
     }
@@ -162,15 +164,13 @@ def validated(line):
 def test_fhir_is_a_preliminary_diagnostic_report(reporter):
     report = reporter.generate(REAL_CHEST)
     resource = validated(line := to_fhir(report))
-    assert (resource["status"], resource["subject"]["identifier"]) == ("preliminary", {"value": "9RG1"})
+    assert (resource["status"], resource["subject"]["identifier"]["value"]) == ("preliminary", "9RG1")
     assert resource["imagingStudy"][0]["identifier"]["value"] == f"urn:oid:{report.study_uid}"
-    assert resource["conclusion"].startswith(f"{NOTICE}\n\n{marked_text(report)}")
+    assert resource["conclusion"].startswith(f"{NOTICE}\n\nTechnique: PA view.\n\n{report.text}")
     assert base64.b64decode(resource["presentedForm"][0]["data"]).decode() == resource["conclusion"]
     contained = {item["id"]: item for item in resource["contained"]}
     assert contained["opacity"]["valueCodeableConcept"]["coding"][0]["display"] == "Present"
-    assert contained["pneumothorax"].keys() & {"dataAbsentReason", "valueCodeableConcept"} == {
-        "dataAbsentReason"
-    }
+    assert contained["fracture"].keys() & {"dataAbsentReason", "valueCodeableConcept"} == {"dataAbsentReason"}
     with pytest.raises(FHIRValidationError):
         validated(line.replace('"conclusion"', '"verdict"'))
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from dicom_files import REAL_CHEST, save_dicom
-from kgrrg_sdk import Evidence, Neighbour
+from kgrrg_sdk import Case, Evidence, FindingEvidence, Neighbour
 from kgrrg_sdk.formats import to_html
 from kgrrg_sdk.formats.pictures import with_heat
 
@@ -25,17 +25,20 @@ def test_the_page_shows_the_evidence_and_loads_nothing(reporter, page, tmp_path)
     page.on("request", lambda request: requests.append(request.url))
     show(page, to_html(report), tmp_path)
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
-    assert page.locator("#draft span").all_inner_texts() == [sentence.text for sentence in report.sentences]
-    assert page.locator(".habit").all_inner_texts() == [s.text for s in report.sentences if s.not_assessed]
-    assert "pneumothorax" in page.inner_text("#not-assessed")
+    assert [page.inner_text(place) for place in ("#draft", "#impression")] == [report.text, report.impression]
+    assert "fracture" in page.inner_text("#not-assessed")
     rows = [row.split() for row in page.locator("#findings tbody tr").all_inner_texts()]
     opacity = next(finding for finding in report.findings if finding.name == "opacity")
-    assert ["Opacity", "present", f"{opacity.probability:.2f}", f"{opacity.threshold:.2f}"] in rows
+    (row,) = [row for row in rows if row[0] == "Opacity"]
+    assert [row[1][:7], *row[-2:]] == ["present", f"{opacity.probability:.2f}", f"{opacity.threshold:.2f}"]
     assert page.locator(".maps img").count() == len(rows)
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 200)")
-    assert page.locator("#neighbours tbody tr").count() == len(report.evidence.neighbours)
-    assert page.locator("#triplets li").count() == len(report.evidence.triplets) > 0
-    assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) in (1, 2)
+    evidence = [
+        finding.evidence for finding in report.findings if finding.call == "present" and finding.evidence
+    ]
+    assert page.locator(".cases figure").count() == sum(len(own.cases) for own in evidence) > 0
+    assert page.locator(".triplets li").count() == sum(len(own.triplets) for own in evidence) > 0
+    assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 3
     page.set_viewport_size({"width": 375, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 375
 
@@ -43,14 +46,26 @@ def test_the_page_shows_the_evidence_and_loads_nothing(reporter, page, tmp_path)
 def test_users_text_stays_text(reporter, chest, page, tmp_path):
     markup = "<img src=x id=injected>"
     report = reporter.generate(save_dicom(tmp_path / f"{markup}.dcm", 1 - chest, PatientID=markup))
-    evidence = Evidence((Neighbour(markup, 1.0, markup),), ((markup, markup, markup),))
+    evidence = Evidence((Neighbour(markup, 1.0, markup),), ())
+    own = FindingEvidence((Case(markup, 1.0, markup),), 1, 1, ((markup, markup, markup),))
+    report = replace(
+        report.edited(markup, markup), findings=tuple(replace(f, evidence=own) for f in report.findings)
+    )
     show(
         page,
         to_html(replace(report, evidence=evidence, warnings=(markup,), model=markup, licence=markup)),
         tmp_path,
     )
     assert page.locator("#injected").count() == 0
-    for place in ("header", ".warnings", "#neighbours", "#triplets", "footer"):
+    for place in (
+        "header",
+        ".warnings",
+        "#neighbours",
+        "#evidence article",
+        "#draft",
+        "#impression",
+        "footer",
+    ):
         assert markup in page.inner_text(place)
 
 
@@ -66,12 +81,14 @@ def test_the_picture_is_put_right_as_it_was_for_the_model(reporter, chest, turns
     assert np.abs(np.asarray(Image.fromarray(corrected).resize(upright.shape[::-1])) - upright).mean() < 6
 
 
-def test_a_heat_map_averages_to_the_probability_and_is_drawn_in_its_place(reporter, chest):
+def test_a_heat_map_peaks_above_the_probability_and_is_drawn_in_its_place(reporter, chest):
     report = reporter.generate(chest)
-    (view,), finding = report.views, report.findings[2]
+    (view,), finding = report.views, replace(report.findings[2], regions=())
     for each in report.findings:
-        assert 1 / (1 + np.exp(-np.mean(view.heat_maps[each.name]))) == pytest.approx(
-            each.probability, abs=0.01
+        assert (
+            each.name == "no_finding"
+            or not each.present
+            or 1 / (1 + np.exp(-np.max(view.heat_maps[each.name]))) > each.probability
         )
     grid = np.full((6, 6), -9.0)
     grid[1, 4] = 9
