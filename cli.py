@@ -379,7 +379,9 @@ def serve(
 def spool(
     folder: Annotated[Path, Argument(help="What `listen` was given as --spool.")],
     format: Annotated[Format, Option(help="JSON is one line a study.")] = Format.text,
-    retry: Annotated[list[int] | None, Option(metavar="DELIVERY", help="Send it now, or again.")] = None,
+    retry: Annotated[
+        list[int] | None, Option(metavar="DELIVERY", help="Make it due, even if it was delivered.")
+    ] = None,
     drop: Annotated[list[int] | None, Option(metavar="DELIVERY", help="Give it up.")] = None,
 ) -> None:
     """List a spool's studies, with each refusal and delivery. Its node may be running."""

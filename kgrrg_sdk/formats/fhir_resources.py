@@ -145,7 +145,9 @@ def _observation(finding: Finding, report: Report) -> Json:
 
 def _ratio(report: Report) -> list[Json]:
     if (ratio := report.measurements.get("cardiothoracic_ratio")) is None:
-        return []
+        # So that on a server it takes the place of one from an earlier draft.
+        reason = _coded(Concept("not-performed", "absences", "Not Performed"))
+        return [{"id": "ctr.value", "code": _coded(codes.RATIO), "dataAbsentReason": reason}]
     value = {"value": ratio, "system": "http://unitsofmeasure.org", "code": "1"}
     return [
         {

@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass
 from datetime import date, datetime
 
 from hl7apy.core import Group, Message, Segment
+from hl7apy.parser import parse_segment
 
 from kgrrg_sdk.findings.schema import Concept
 from kgrrg_sdk.formats import codes, notices
@@ -64,7 +65,7 @@ def to_hl7(
     warnings = undecodable_warning(
         undecodable, "? stands for what is unknown, and no identifier is made of it"
     )
-    now = f"{datetime.now().astimezone():%Y%m%d%H%M%S%z}"
+    now = _now()
     message = Message("ORU_R01", version=_VERSION)
     ends = dict(enumerate(map(_escaped, astuple(names or Hl7Names())), start=3))
     kind = {7: now, 9: "ORU^R01^ORU_R01", 10: secrets.token_hex(10), 11: "P", 18: "UNICODE UTF-8"}
@@ -76,6 +77,33 @@ def to_hl7(
     for number, fields in enumerate(_observations(report, warnings), start=1):
         _add(observed.add_group("ORU_R01_OBSERVATION"), "OBX", {1: str(number), 11: "P"} | fields)
     return f"{message.to_er7()}\r"
+
+
+def control_id_of(message: str) -> str:
+    """MSH-10, of one of ours."""
+    return message.split("|")[9]
+
+
+def addressee_of(message: str) -> tuple[str, str]:
+    """The patient's ID and the accession number, under which a receiver files it."""
+    _, patient, request = _opening(message)
+    return patient.pid_3.to_er7(), request.obr_3.to_er7()
+
+
+def withdrawal_of(message: str) -> str:
+    """A message that cancels one of ours, and has no results."""
+    header, patient, request = _opening(message)
+    _fill(header, {7: _now(), 10: secrets.token_hex(10)})
+    _fill(request, {22: _now(), 25: "X"})
+    return "".join(f"{segment.to_er7()}\r" for segment in (header, patient, request))
+
+
+def _opening(message: str) -> list[Segment]:
+    return [parse_segment(line, version=_VERSION) for line in message.split("\r")[:3]]
+
+
+def _now() -> str:
+    return f"{datetime.now().astimezone():%Y%m%d%H%M%S%z}"
 
 
 def _patient(who: Identity, order: Order) -> Fields:

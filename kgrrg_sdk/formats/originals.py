@@ -202,6 +202,8 @@ def matchable_identity(headers: Sequence[Dataset | None]) -> tuple[Identity, lis
 
 def agreed_identifiers(result: Report | Outcome, images: Images) -> tuple[str | None, str | None]:
     """The accession number and the patient's ID. For a study without a draft, each only if its images have one."""
+    if isinstance(result, Outcome) and result.reason_code == "different_patients":
+        return None, None
     if report := result if isinstance(result, Report) else result.report:
         studies = [matchable_identity([original.tags for original in originals_of(report, images)])[0]]
     else:

@@ -149,7 +149,11 @@ def _age_years(dataset: Dataset) -> float | None:
 
 def _indication(dataset: Dataset) -> str:
     reason, request = "ReasonForTheRequestedProcedure", item_of(dataset, "RequestAttributesSequence")
-    return text_of(request, reason) or text_of(dataset, reason) or text_of(dataset, "ReasonForStudy")
+    for place, keyword in ((request, reason), (dataset, reason), (dataset, "ReasonForStudy")):
+        if text := text_of(place, keyword):
+            # A backslash that was typed in it splits it into several values.
+            return "\\".join(map(str, value)) if isinstance(value := place.get(keyword), MultiValue) else text
+    return ""
 
 
 def _acquired(dataset: Dataset) -> str:

@@ -9,6 +9,14 @@ from kgrrg_sdk.text.labeller import label_report, sentence_claims
 from kgrrg_sdk.text.sentences import split_sentences
 
 _CALLS: dict[str | None, Call] = {"present": "present", "absent": "absent", "uncertain": "indeterminate"}
+# The labeller knows only English, but many languages spell "pneumothorax" as it does.
+_FOREIGN_DENIAL = re.compile(
+    r"\b(?:kein\w*|ohne|nicht|pas|sans|aucune?|absence de|sin|sem|não|geen|zonder|nessun\w*|senza|ingen|ikke|inte)\b",
+    re.I,
+)
+_ALL_NORMAL = re.compile(
+    r"\b(?:normal|unremarkable|negative)\b|\bno (?:\w+ ){0,3}(?:abnormalit|disease|finding|process)", re.I
+)
 _PLACES = {
     "left": r"left|lt|l[ul]l|lingula\w*",
     "right": r"right|rt|r[uml]l",
@@ -41,11 +49,13 @@ def as_stated(report: Report) -> Report:
     drafted, schema = _drafted(report), report.schema
     keeps_impression = report.impression != drafted.impression
     texts = [report.text, *[report.impression] * keeps_impression]
-    before, readings = label_report(drafted.text, schema), [label_report(text, schema) for text in texts]
+    before, readings = label_report(drafted.text, schema), [_reading(text, schema) for text in texts]
     sentences = [words for text in texts for words in split_sentences(text)]
-    findings = {}
+    findings, is_called_normal = {}, any(NO_FINDING in reading for reading in readings[1:])
     for finding in report.findings:
         said = {reading[finding.name] for reading in readings if finding.name in reading}
+        if is_called_normal and said == {"present"} and schema[finding.name].pathology:
+            said.add("absent")
         status = "uncertain" if len(said) > 1 else next(iter(said), None)
         if finding.name != NO_FINDING:
             finding = _placed(_called(finding, before.get(finding.name), status), sentences, schema)
@@ -62,6 +72,18 @@ def as_stated(report: Report) -> Report:
     return replace(stated, sentences=tuple(Sentence(part, ()) for part in parts if part.strip()), sections={})
 
 
+def _reading(text: str, schema: Schema) -> dict[str, str]:
+    """What the labeller reads, less what it may have misread. A study that is called normal has no pathology."""
+    reading: dict[str, str] = dict(label_report(text, schema))
+    for sentence in filter(_FOREIGN_DENIAL.search, re.split(r"[.\n]", text)):
+        reading |= dict.fromkeys(label_report(sentence, schema), "uncertain")
+    if _ALL_NORMAL.search(text) and schema.is_normal(
+        {name for name, status in reading.items() if status != "absent"}
+    ):
+        reading[NO_FINDING] = "present"
+    return reading
+
+
 def _drafted(report: Report) -> Drafted:
     return report.drafted or Drafted(
         " ".join(sentence.text for sentence in report.sentences), report.impression
@@ -70,7 +92,7 @@ def _drafted(report: Report) -> Drafted:
 
 def _called(finding: Finding, before: str | None, now: str | None) -> Finding:
     """A finding that the reader took out is no longer present, and not thereby absent."""
-    if now == before and not finding.edited and (now or not finding.present):
+    if now == before and not finding.edited and (now or finding.call != "present"):
         return finding
     call = _CALLS.get(now, "indeterminate" if finding.assessed else "not_assessed")
     if call == finding.call and finding.present == (call == "present"):

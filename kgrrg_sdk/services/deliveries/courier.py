@@ -18,6 +18,7 @@ class Courier:
     outbox: Outbox
     stopping: threading.Event
     _was_refused: bool = False
+    _has_recovered: bool = False
 
     def deliver(self) -> bool:
         """All that is due. False if nothing was. Raises `OSError` if the route is down."""
@@ -25,8 +26,8 @@ class Courier:
             return False
         if self._was_refused:
             # A receiver that refused everything may be back, and the critical must not then wait behind the rest.
-            self.outbox.hasten_critical(self.route.name)
-        self._was_refused = False
+            self.outbox.hasten(self.route.name, only_urgent=True)
+        self._was_refused = self._has_recovered = False
         while delivery := self._next():
             self._until_refused(delivery)
         return True
@@ -45,6 +46,9 @@ class Courier:
                         return
                     self.outbox.delivered(delivery)
                     logger.info("study %d: its %s went to %s", *what)
+                    if delivery.refusals and not self._has_recovered:  # It may now take the others too.
+                        self._has_recovered = True
+                        self.outbox.hasten(self.route.name, only_urgent=False)
                     delivery = self._next()
         except OSError as error:
             if delivery:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_LONGEST_WAIT = 600.0
+_LONGEST_WAIT, _LONGEST_URGENT_WAIT = 600.0, 15.0
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Delivery:
 
     id: int
     study: int
-    attempts: int
+    refusals: int  # the tries that failed while its route was up
+    urgent: bool
     document: Document
 
 
@@ -76,7 +77,7 @@ class Outbox:
         """The critical first, then the oldest. A study's go in order, so no receiver ends on a replaced one."""
         with self._transaction() as database:
             row = database.execute(
-                "SELECT deliveries.id, study, attempts, kind, uid, basis, content "
+                "SELECT deliveries.id, study, refusals, urgent, kind, uid, basis, content "
                 "FROM deliveries INDEXED BY deliveries_pending CROSS JOIN documents AS this ON document = this.id "
                 "WHERE state = 'pending' AND route = ? AND due <= ? AND NOT EXISTS ("
                 "SELECT 1 FROM documents AS older CROSS JOIN deliveries AS other ON other.document = older.id "
@@ -85,7 +86,7 @@ class Outbox:
                 ") ORDER BY urgent DESC, deliveries.id LIMIT 1",
                 (route, time.monotonic()),
             ).fetchone()
-        return Delivery(row[0], row[1], row[2], Document(*row[3:])) if row else None
+        return Delivery(row[0], row[1], row[2], bool(row[3]), Document(*row[4:])) if row else None
 
     def delivered(self, delivery: Delivery) -> None:
         """The route has taken it."""
@@ -96,18 +97,20 @@ class Outbox:
 
     def failed(self, delivery: Delivery, fault: str, postpones: bool) -> None:
         """With `postpones` the route refused this one, and the rest go on without it. Else the route is down."""
-        due = time.monotonic() + back_off(delivery.attempts + 1, _LONGEST_WAIT) if postpones else 0
+        wait = back_off(delivery.refusals + 1, _LONGEST_URGENT_WAIT if delivery.urgent else _LONGEST_WAIT)
         with self._transaction() as database:
             database.execute(
-                "UPDATE deliveries SET attempts = attempts + 1, due = ?, fault = ? WHERE id = ?",
-                (due, fault, delivery.id),
+                "UPDATE deliveries SET attempts = attempts + 1, refusals = refusals + ?, due = ?, fault = ? "
+                "WHERE id = ?",
+                (postpones, time.monotonic() + wait if postpones else 0, fault, delivery.id),
             )
 
-    def hasten_critical(self, route: str) -> None:
-        """End their waits."""
+    def hasten(self, route: str, only_urgent: bool) -> None:
+        """End the waits of those that were refused."""
         with self._transaction() as database:
             database.execute(
-                "UPDATE deliveries SET due = 0 WHERE state = 'pending' AND route = ? AND urgent = 1", (route,)
+                "UPDATE deliveries SET due = 0 WHERE state = 'pending' AND route = ? AND urgent >= ? AND due > 0",
+                (route, only_urgent),
             )
 
     def backlogs(self) -> dict[str, Backlog]:

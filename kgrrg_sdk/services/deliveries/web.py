@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import httpx
 import msgspec
@@ -147,6 +147,7 @@ class _Issue(msgspec.Struct):
 class _FhirAnswer(msgspec.Struct):
     """A `Bundle` has entries, and an `OperationOutcome` issues."""
 
+    resourceType: Literal["Bundle", "OperationOutcome"]
     entry: list[_Entry] = msgspec.field(default_factory=list)
     issue: list[_Issue] = msgspec.field(default_factory=list)
 
@@ -166,8 +167,10 @@ class FhirRoute(_WebRoute):
         }
 
     def _fault_in(self, body: bytes) -> str | None:
+        if body.strip() in (b"", b"{}"):  # We asked for the least.
+            return None
         try:
-            answer = msgspec.json.decode(body or b"{}", type=_FhirAnswer)
+            answer = msgspec.json.decode(body, type=_FhirAnswer)
         except msgspec.DecodeError:  # such as a gateway's sign-in page
             return "its answer is not FHIR"
         has_failed = any(not entry.response.status.startswith("2") for entry in answer.entry)

@@ -4,12 +4,15 @@ import hashlib
 import io
 import uuid
 from collections.abc import Collection
-from dataclasses import astuple
+from dataclasses import astuple, replace
+from functools import partial
 
 from pydicom import dcmread
 
 from kgrrg_sdk import formats
-from kgrrg_sdk.formats.originals import Unchanged, identity_in
+from kgrrg_sdk.formats import notices
+from kgrrg_sdk.formats.hl7_message import addressee_of, control_id_of, withdrawal_of
+from kgrrg_sdk.formats.originals import Unchanged, identity_in, order_in
 from kgrrg_sdk.formats.registry import FORMATS
 from kgrrg_sdk.report import Outcome, Report
 from kgrrg_sdk.services.deliveries.outbox import Document
@@ -33,35 +36,57 @@ def new_documents(
         if (last := job.last_documents.get(kind)) and last.basis == basis:
             continue
         if kind == "json":
-            line = formats.to_json(outcome, images, identifiers=settings.identifiers)
-            documents.append(Document(kind, str(uuid.uuid4()), basis, line.encode()))
-        elif report and images:
-            uid, content = _written(kind, report, images, last, settings)
-            documents.append(Document(kind, uid, basis, content))
+            line = formats.to_json(
+                _numbered(outcome), images or outcome.sources, identifiers=settings.identifiers
+            )
+            written = [(str(uuid.uuid4()), line.encode())]
+        else:
+            written = _written(kind, report, images, job, settings) if report and images else []
+        documents += (Document(kind, uid, basis, content) for uid, content in written)
     return documents
 
 
 def _facts(report: Report, images: Unchanged) -> tuple[object, ...]:
-    patient = astuple(identity_in([original.tags for original in images.originals]))
-    return patient, (
-        report.text,
-        [round(finding.probability, 2) for finding in report.findings],
-        len(report.warnings),
-    )
+    headers = [original.tags for original in images.originals]
+    findings = [(finding.call, round(finding.probability, 2)) for finding in report.findings]
+    result = notices.parts(report), findings, report.priority, [notice.code for notice in report.notices]
+    return astuple(identity_in(headers)), astuple(order_in(headers)), result
+
+
+def _numbered(outcome: Outcome) -> Outcome:
+    """With "image 1" for each path in the spool, which means nothing elsewhere."""
+    plain = partial(notices.without_paths, sources=outcome.sources)
+    sources = tuple(map(plain, outcome.sources))
+    if report := outcome.report:
+        report = replace(
+            report,
+            sources=sources,
+            views=tuple(replace(view, source=plain(view.source)) for view in report.views),
+            warnings=tuple(map(plain, report.warnings)),
+            warning_codes={plain(notice.message): notice.code for notice in report.notices},
+        )
+    return replace(outcome, sources=sources, report=report)
 
 
 def _written(
-    kind: str, report: Report, images: Unchanged, last: Document | None, settings: NodeSettings
-) -> tuple[str, bytes]:
-    """The id that a receiver knows it by, and its bytes."""
+    kind: str, report: Report, images: Unchanged, job: Job, settings: NodeSettings
+) -> list[tuple[str, bytes]]:
+    """Each has the id that a receiver knows it by, and its bytes."""
+    last = job.last_documents.get(kind)
     if kind == "fhir":
-        return str(uuid.uuid4()), formats.to_fhir_transaction(
-            report, images, systems=settings.fhir_systems
-        ).encode()
+        return [
+            (
+                str(uuid.uuid4()),
+                formats.to_fhir_transaction(report, images, systems=settings.fhir_systems).encode(),
+            )
+        ]
     if kind == "hl7":
-        message = formats.to_hl7(
-            report, images, corrects=bool(last), names=settings.hl7.names if settings.hl7 else None
-        )
-        return message.split("|")[9], message.encode()  # MSH-10
+        write = partial(formats.to_hl7, report, images, names=settings.hl7.names if settings.hl7 else None)
+        earlier = last.content.decode() if last and kind in job.issued else None
+        messages = [write(corrects=bool(earlier))]
+        # No correction reaches a result that is filed under another patient or order.
+        if earlier and addressee_of(earlier) != addressee_of(messages[0]):
+            messages = [withdrawal_of(earlier), write()]
+        return [(control_id_of(message), message.encode()) for message in messages]
     content = getattr(formats, FORMATS[kind].writer)(report, images, replaces=last and last.content)
-    return dcmread(io.BytesIO(content), specific_tags=["SOPInstanceUID"]).SOPInstanceUID, content
+    return [(dcmread(io.BytesIO(content), specific_tags=["SOPInstanceUID"]).SOPInstanceUID, content)]

@@ -37,6 +37,7 @@ class Job:
     images: dict[str, str]  # paths by SOPInstanceUID, in order of arrival
     disputed: frozenset[str]  # the paths that it held when it was last refused for two patients
     last_documents: dict[str, Document]  # by kind
+    issued: frozenset[str]  # the kinds of which any has been delivered, or still may be
 
 
 class Spool:
@@ -212,11 +213,17 @@ class Spool:
             (number,),
         )
         last = {row[0]: Document(*row) for row in documents}
+        kinds = self._database.execute(
+            "SELECT kind FROM documents JOIN deliveries ON document = documents.id "
+            "WHERE study = ? AND state != 'dropped'",
+            (number,),
+        )
+        issued = frozenset(kind for (kind,) in kinds)
         rows = self._database.execute(
             "SELECT file FROM disputed JOIN images USING (file) WHERE study = ?", (number,)
         )
         disputed = frozenset(str(self._images / name) for (name,) in rows)
-        return Job(number, revision, study_uid, paths, disputed, last)
+        return Job(number, revision, study_uid, paths, disputed, last, issued)
 
     def _is_settled(self, file: str) -> bool:
         """Whether the same image again would change nothing. A refused study is tried again when it is resent."""

@@ -65,6 +65,7 @@ CREATE TABLE deliveries (
     made REAL NOT NULL,
     urgent INTEGER NOT NULL DEFAULT 0,
     attempts INTEGER NOT NULL DEFAULT 0,
+    refusals INTEGER NOT NULL DEFAULT 0,
     due REAL NOT NULL DEFAULT 0,
     fault TEXT,
     UNIQUE (document, route)

@@ -96,7 +96,7 @@ def retry_delivery(folder: Path, number: int) -> None:
                 f"a later result has replaced that of delivery {number}, and would be undone by it"
             )
         database.execute(
-            "UPDATE deliveries SET state = 'pending', attempts = 0, due = 0 WHERE id = ?", (number,)
+            "UPDATE deliveries SET state = 'pending', refusals = 0, due = 0 WHERE id = ?", (number,)
         )
 
 

@@ -81,7 +81,34 @@ def test_every_route_gets_a_draft_once_and_then_its_correction(start, image):
             post.headers["X-Kgrrg-Signature"]
             == f"sha256={hmac.new(b'sesame', post.body, 'sha256').hexdigest()}"
         )
-        assert (json.loads(post.body)["study_uid"], b"ID-4711" in post.body) == ("1.2.3", False)
+        assert (json.loads(post.body)["study_uid"], b"ID-4711" in post.body or b".dcm" in post.body) == (
+            "1.2.3",
+            False,
+        )
+
+
+def test_a_result_is_withdrawn_from_a_patient_whose_study_it_was_not(start, image):
+    with Engine() as engine, start(hl7=Hl7Peer("127.0.0.1", engine.port)) as node:
+        for patient in ("A", "B"):
+            drafted(node, image(SOPInstanceUID="1.5", PatientID=patient))
+            delivered(node)
+    assert [(m["PID.F3"], m["OBR.F25"], len(m) > 3) for m in engine.tried] == [
+        ("A", "P", True),
+        ("A", "X", False),
+        ("B", "P", True),
+    ]
+    assert len({message["MSH.F10"] for message in engine.tried}) == 3
+
+
+def test_what_was_dropped_is_not_corrected(start, image, tmp_path):
+    engine = Engine()
+    with start(hl7=Hl7Peer("127.0.0.1", engine.port)) as node:
+        drafted(node, image())
+        succeed("spool", tmp_path, "--drop", deliveries(tmp_path, "hl7")[0].number)
+        with engine:
+            drafted(node, image())
+            delivered(node)
+    assert [message["OBR.F25"] for message in engine.tried] == ["P"]
 
 
 def test_a_refusal_reaches_the_webhook_and_the_metrics(start, image, chest):
@@ -108,7 +135,7 @@ def test_a_refusal_reaches_the_webhook_and_the_metrics(start, image, chest):
 
 
 def test_only_a_positive_acknowledgement_of_the_message_counts(start, image, tmp_path, monkeypatch):
-    monkeypatch.setattr("kgrrg_sdk.services.deliveries.outbox._LONGEST_WAIT", 0)
+    monkeypatch.setattr("kgrrg_sdk.services.deliveries.outbox.back_off", lambda *_: 0)
     answers = [
         lambda message: message.create_ack("AE"),
         lambda message: str(message.create_ack("AA")).replace(f"AA|{message['MSH.F10']}", "AA|another"),
@@ -130,7 +157,8 @@ def test_only_a_positive_acknowledgement_of_the_message_counts(start, image, tmp
         ((307, b""), "a redirect is not followed"),
         ((400, b"Secret"), "HTTP 400"),
         ((200, b"<html>Sign in"), "not FHIR"),
-        ((200, b'{"entry": [{"response": {"status": "412"}}]}'), "holds an error"),
+        ((200, b'{"message": "Sign in"}'), "not FHIR"),
+        ((200, b'{"resourceType": "Bundle", "entry": [{"response": {"status": "412"}}]}'), "holds an error"),
     ],
 )
 def test_what_is_no_success_stays_owed(start, image, tmp_path, answer, words):

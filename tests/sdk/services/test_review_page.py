@@ -59,7 +59,9 @@ def test_what_is_on_screen_is_saved_though_the_file_has_changed(desk, chest, tmp
     assert not json.loads(save(desk, "JSON").path().read_text())["edited"]
     save_dicom(scan, chest[9:], PatientID="second")
     desk.get_by_label("Findings").fill("Masses in both lungs.\nNo effusion.")
+    desk.keyboard.press("Tab")
     expect(desk.locator("#stale")).to_be_visible()
+    expect(desk.get_by_label("Impression")).to_be_empty()
     sr, line = save(desk, "DICOM SR"), json.loads(save(desk, "JSON").path().read_text())
     assert (pydicom.dcmread(sr.path()).PatientID, b"Masses in both lungs." in sr.path().read_bytes()) == (
         "<i>first",
@@ -78,6 +80,7 @@ def test_a_changed_text_is_copied_and_not_left_without_asking(desk):
     give(desk, REAL_CHEST)
     desk.get_by_label("Impression").press_sequentially("Mine. ")
     desk.get_by_role("button", name="Copy").click()
+    expect(desk.get_by_role("status")).to_have_text("Copied.")
     copied, asked = desk.evaluate("navigator.clipboard.readText()"), []
     assert all(words in copied for words in ("UNVERIFIED", "edited", "Mine.", "Still to check"))
     desk.on("dialog", lambda dialog: (asked.append(dialog.type), dialog.dismiss()))

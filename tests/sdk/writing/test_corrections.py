@@ -63,8 +63,18 @@ def test_another_side_takes_the_models_place_away(report):
     assert (effusion.present, effusion.side, effusion.regions) == (True, None, ())
 
 
-def test_an_impression_alone_can_contradict_a_code(report):
-    edited = report.edited(impression="No effusion.")
+def test_a_denial_in_another_language_is_no_critical_result(report):
+    assert report.edited("Kein Pneumothorax.").priority == "indeterminate"
+
+
+def test_what_no_one_speaks_of_is_still_to_check(report):
+    suspected = tuple(replace(f, present=True) if f.name == "fracture" else f for f in report.findings)
+    assert "fracture" in formats.to_text(replace(report, findings=suspected).edited(impression="Effusion."))
+
+
+@pytest.mark.parametrize("impression", ["No effusion.", "Normal chest.", "No acute cardiopulmonary disease."])
+def test_an_impression_alone_can_contradict_a_code(report, impression):
+    edited = report.edited(impression=impression)
     assert (edited.text, edited.is_edited, calls_of(edited)["effusion"]) == (
         report.text,
         True,

@@ -9,6 +9,7 @@ const viewer = new Viewer();
 const sheet = new Sheet((name) => viewer.choose(name));
 let study = null; // its images, its model, and its words as they were last drafted or saved
 let drafting = null; // aborts the upload that is under way
+let following = null; // the service's reading of the last change
 
 function say(message, failed = false) {
   Object.assign(element("status"), { textContent: message, className: failed ? "failed" : "" });
@@ -73,6 +74,17 @@ async function draft(files) {
   element(study ? "sheet" : "choose").focus({ preventScroll: true });
 }
 
+async function follow() {
+  const [mine, fields] = [study, sheet.fields];
+  if (!mine || !fields.text.trim()) return;
+  try {
+    const review = await (await post(mine.images, { fields: { ...fields, bundle_hash: mine.bundle } })).json();
+    if (mine === study && JSON.stringify(fields) === JSON.stringify(sheet.fields)) sheet.update(review);
+  } catch (error) {
+    if (mine === study) say(`Check the impression yourself: ${error.message}.`, true);
+  }
+}
+
 // A save that fails keeps these words, and offers to try again.
 function saveAs(kind) {
   const fields = sheet.fields;
@@ -114,8 +126,9 @@ element("sign-in").addEventListener("submit", (event) => {
   enter(element("token").value);
 });
 element("cancel").addEventListener("click", () => drafting?.abort());
-element("copy").addEventListener("click", copy);
-element("print").addEventListener("click", () => print());
+for (const name of ["text", "impression"]) element(name).addEventListener("change", () => (following = follow()));
+element("copy").addEventListener("click", () => Promise.resolve(following).then(copy));
+element("print").addEventListener("click", () => Promise.resolve(following).then(() => print()));
 for (const button of document.querySelectorAll(".choose")) button.addEventListener("click", () => element("files").click());
 for (const button of document.querySelectorAll("[data-format]")) button.addEventListener("click", () => saveAs(button.dataset));
 addEventListener("keydown", ({ key }) => key === "Escape" && drafting?.abort());

@@ -26,11 +26,13 @@ export class Sheet {
   // `choose(name)` is called with the finding to be shown on the film, or with null.
   constructor(choose) {
     this.choose = choose;
+    element("impression").addEventListener("input", () => (this.hasOwnImpression = true));
     element("fields").addEventListener("input", () => this.#follow());
   }
 
   show(review, images) {
     const { result, patient } = (this.review = review);
+    this.hasOwnImpression = false;
     this.drafted = { ...result, text: result.report };
     const who = Object.keys(patient).length ? patient : { "No patient is named in": images.map(({ name }) => name).join(", ") };
     element("patient").replaceChildren(...Object.entries(who).map(([name, value]) => make("div", make("dt", name), make("dd", value))));
@@ -39,16 +41,24 @@ export class Sheet {
       element(name).value = this.drafted[name] ?? "";
       element(name).previousElementSibling.textContent = this.#heading(name);
     }
-    element("to-check").replaceChildren(make("b", "Still to check. "), review.to_check);
     Object.assign(element("priority"), { textContent: `Priority: ${result.priority}`, className: result.priority });
     element("findings").replaceChildren(...review.findings.map((finding) => this.#row(finding)));
     element("measured").textContent = review.measured;
     element("provenance").textContent = review.provenance;
+    this.update(review);
+  }
+
+  // Take what follows from the reader's words, as the service has read them.
+  update({ result, to_check }) {
+    if (!this.hasOwnImpression) element("impression").value = result.impression;
+    element("to-check").replaceChildren(make("b", "Still to check. "), to_check);
     this.#follow();
   }
 
+  // The model's impression is left to the service, which keeps it only while it holds.
   get fields() {
-    return Object.fromEntries(Object.keys(FIELDS).map((name) => [name, element(name).value]));
+    const own = Object.keys(FIELDS).filter((name) => name !== "impression" || this.hasOwnImpression);
+    return Object.fromEntries(own.map((name) => [name, element(name).value]));
   }
 
   // As it is to be pasted elsewhere, with all that must travel with it.
@@ -63,14 +73,14 @@ export class Sheet {
   }
 
   #parts() {
-    return Object.entries(this.fields).flatMap(([name, text]) => (text.trim() ? [[this.#heading(name), text]] : []));
+    return Object.keys(FIELDS).map((name) => [this.#heading(name), element(name).value]).filter(([, text]) => text.trim());
   }
 
   #follow() {
     const [text, impression] = ["text", "impression"].map((name) => element(name).value.trim() !== this.drafted[name]);
     element("notice").textContent = `${this.review.notice} ${text || impression ? this.review.edited_notice : ""}`.trim();
     element("report").classList.toggle("edited", text || impression);
-    element("stale").hidden = !text || impression;
+    element("stale").hidden = this.hasOwnImpression || !impression;
     // A text box prints only what it shows.
     element("printed").replaceChildren(...this.#parts().flatMap(([heading, words]) => [make("h2", heading), make("p", words)]));
   }
