@@ -79,11 +79,11 @@ def export_bundle(
             )
             encoder.tokenizer.save(str(folder / TOKENIZER_FILE))
         np.savez_compressed(folder / KNOWLEDGE_FILE, allow_pickle=False, **checkpoint.knowledge.to_arrays())
-        np.savez(folder / GATE_FILE, prototypes=checkpoint.model.prototypes.half().numpy())
+        np.savez_compressed(folder / GATE_FILE, prototypes=checkpoint.model.prototypes.half().numpy())
         check = {
             name: array for name, array in make_self_check(checkpoint)._asdict().items() if array is not None
         }
-        np.savez(folder / SELF_CHECK_FILE, allow_pickle=False, **check)
+        np.savez_compressed(folder / SELF_CHECK_FILE, allow_pickle=False, **check)
         one, two = (sample["decoder_step"].inputs["memory_keys_0"].shape[2] for sample in samples[1::-1])
         manifest = Manifest(checkpoint.record.description, precision, signatures, (one, two), checkpoint.hash)
         # Sealed once already, so that the SDK can run what is there so far.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import combinations, islice
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from kgrrg_sdk.decoding.search import run_searches
 from kgrrg_sdk.decoding.speculation import ROW_COST, NgramTable, as_bits
 from kgrrg_sdk.findings.calls import decide
 from kgrrg_sdk.knowledge.evidence import retrieve
+from kgrrg_sdk.writing.plan import Point, states_of
 
 _DRAWS, _MOST_DRAFTS, _DRAFTS_A_KIND, _TRIALS = 5000, 600, 8, 20
+_MOST_DENIALS = 255  # of a section
 # The index keeps a study's probabilities only as proportions. They sum to about 1 if it is normal.
 _PROBABILITY_SUMS = (1, 4)
 
@@ -50,7 +52,29 @@ def learn_speculation(bundle: Bundle, backend: Backend, visual_tokens: Floats) -
         sum(write(decoder, study, bundle.model.decoding.beam)[1] for study in trials)
         for decoder in (ReportDecoder(bundle.model, table), plain)
     )
-    return table if speculating_cost < plain_cost else NgramTable({})
+    table = table if speculating_cost < plain_cost else NgramTable({})
+    return (
+        table.with_denials(dict(_denials(bundle, backend, trials[0])))
+        if bundle.model.learnt_plain_style
+        else table
+    )
+
+
+def _denials(bundle: Bundle, backend: Backend, study: FusionInput) -> Iterator[tuple[int, Prefix]]:
+    """How the plain style denies each set of one section's findings, the smallest sets first."""
+    head, decoder = bundle.model.findings, ReportDecoder(bundle.model, None)
+    deniable = [label for label in head.labels if label.rule_out]
+    for section in dict.fromkeys(label.section for label in deniable):
+        names = [label.name for label in deniable if label.section == section]
+        for denied in islice(
+            (own for size in range(len(names)) for own in combinations(names, size + 1)), _MOST_DENIALS
+        ):
+            plan = (Point("absent", section, denied),)
+            (best,) = decoder.decode(
+                backend, [study._replace(findings=states_of(plan, head.schema))], [1], plans=[plan]
+            )
+            if best.finished:
+                yield as_bits(name in denied for name in head.schema.names), best.tokens[1:-1]
 
 
 def _imagined_studies(bundle: Bundle, visual_tokens: Floats, seed: int) -> Iterator[FusionInput]:

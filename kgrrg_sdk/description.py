@@ -117,6 +117,12 @@ class ModelDescription:
     survey: SurveyHead | None = None
     sources: tuple[DataSource, ...] = ()
     least_side: int | None = None  # of an image that gets no warning, if not `image_size`
+    max_lateral_distance: float | None = None  # if not `max_gate_distance`
     learnt_plain_style: bool = (
         False  # the decoder's finding tokens also tell what to deny and what to leave unsaid
     )
+
+    @property
+    def gate_limits(self) -> tuple[float, float]:
+        """The farthest that a frontal, and a lateral, may lie from its prototypes."""
+        return self.max_gate_distance, self.max_lateral_distance or self.max_gate_distance

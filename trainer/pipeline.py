@@ -26,7 +26,7 @@ from kgrrg.trainer.stages.classifier import Classifier, learn_findings
 from kgrrg.trainer.stages.decoder import DecoderTrainer, with_enough_epochs
 from kgrrg.trainer.stages.decoder_inputs import DecoderInputs, prepare_decoder_inputs
 from kgrrg.trainer.stages.examples import Neighbours, make_examples, make_plain_examples
-from kgrrg.trainer.stages.gate import fit_prototypes, train_inspector
+from kgrrg.trainer.stages.gate import fit_prototypes, lateral_limit, train_inspector
 from kgrrg.trainer.stages.labels import untaught, without_one_sided_labels
 from kgrrg.trainer.stages.plain_texts import plain_texts
 from kgrrg.trainer.stages.selection import bleu_4
@@ -129,7 +129,10 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
     model.vision = classifier.vision
     if inputs.start:
         inputs.start.name_lost_findings(classifier.head)
-    max_gate_distance, survey = _fit_gate(model, inputs, classifier), _fit_surveyor(model, inputs)
+    (max_gate_distance, max_lateral_distance), survey = (
+        _fit_gate(model, inputs, classifier),
+        _fit_surveyor(model, inputs),
+    )
 
     settings = config.knowledge
     description = ModelDescription(
@@ -140,6 +143,7 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
         image_size=config.vision.image_size,
         findings=classifier.head,
         max_gate_distance=max_gate_distance,
+        max_lateral_distance=max_lateral_distance,
         retrieval=Retrieval(
             settings.neighbours,
             settings.most_entities,
@@ -235,12 +239,14 @@ def _refit_findings(inputs: DecoderInputs, vision: VisionEncoder, trained: Slot)
     )
 
 
-def _fit_gate(model: ReportModel, inputs: DecoderInputs, classifier: Classifier) -> float:
-    """Give `model` its inspector and prototypes, and return the farthest that a chest may lie from those."""
+def _fit_gate(
+    model: ReportModel, inputs: DecoderInputs, classifier: Classifier
+) -> tuple[float, float | None]:
+    """Give `model` its inspector and prototypes, and return the farthest that a frontal and a lateral may lie."""
     if inputs.start and inputs.start.keeps_gate:
         given = inputs.start.checkpoint
         model.inspector, model.prototypes = given.model.inspector, given.model.prototypes
-        return given.record.description.max_gate_distance
+        return given.record.description.max_gate_distance, given.record.description.max_lateral_distance
     data, images, workspace = inputs.data, inputs.trainer.images, inputs.trainer.workspace
     config = inputs.trainer.config
     model.inspector = train_inspector(
@@ -257,7 +263,9 @@ def _fit_gate(model: ReportModel, inputs: DecoderInputs, classifier: Classifier)
 
     fitted = workspace.slot("prototypes", classifier.slot, config.gate_training).cached(fit)
     model.prototypes = fitted["prototypes"]
-    return fitted["distance"].item()
+    return fitted["distance"].item(), lateral_limit(
+        classifier.vision, model.prototypes, data.with_frontals("val"), images
+    )
 
 
 def _fit_surveyor(model: ReportModel, inputs: DecoderInputs) -> SurveyHead | None:

@@ -44,8 +44,9 @@ BACKENDS = {
     "tensorrt-rtx": [*_BASE, "tensorrt-rtx-cu13-bindings", "tensorrt-rtx-cu13-libs"],
     "onnxruntime-gpu": [*_BASE, "onnxruntime-gpu[cuda,cudnn]"],
 }
-# AVIF and fonts are half of Pillow's wheel, and are loaded only when they are used.
+# AVIF and fonts are half of Pillow's wheel, and the codes of SR a third of pydicom's. Drafting uses none.
 _UNUSED = (
+    "pydicom/sr/*",
     "PIL/_avif.*.so",
     "PIL/_imagingft.*.so",
     *(f"pillow.libs/lib{n}*" for n in ("avif", "harfbuzz", "freetype")),
@@ -89,11 +90,11 @@ def _fetch_wheels(folder: Path, python: str, backends: Sequence[str]) -> None:
     _pip("download", "--only-binary=:all:", f"--dest={folder}", *target, *wanted)
     if "tensorrt-rtx" in backends:  # Its pure Python part is published only as source.
         _pip("wheel", "--no-deps", f"--wheel-dir={folder}", "tensorrt-rtx-cu13")
-    pillow = next(folder.glob("pillow-*.whl"))
-    with replacing(pillow) as slim, zipfile.ZipFile(pillow) as whole, zipfile.ZipFile(slim, "w") as kept:
-        for member in whole.infolist():
-            if not any(fnmatch.fnmatch(member.filename, pattern) for pattern in _UNUSED):
-                kept.writestr(member, whole.read(member))
+    for wheel in (*folder.glob("pillow-*.whl"), *folder.glob("pydicom-*.whl")):
+        with replacing(wheel) as slim, zipfile.ZipFile(wheel) as whole, zipfile.ZipFile(slim, "w") as kept:
+            for member in whole.infolist():
+                if not any(fnmatch.fnmatch(member.filename, pattern) for pattern in _UNUSED):
+                    kept.writestr(member, whole.read(member))
 
 
 def _pip(*arguments: str) -> None:

@@ -2,7 +2,7 @@
 
 Export transposes, joins and scales the checkpoint's matrices, so each row of a graph's matrix is a multiple of
 some row of the checkpoint's. That row is found by its values, so no layer's name or kind is assumed. What is
-not found stays in the graph.
+not found stays in the graph, or if it is a few rows, beside it.
 """
 
 from collections import defaultdict
@@ -19,7 +19,7 @@ Floats = NDArray[np.float32]
 Recipes = dict[str, NDArray[Any]]
 
 _RECIPE = np.dtype([("row", np.int32), ("scale", np.float32)])
-_TRANSPOSED = "transposed "
+_TRANSPOSED, _STRAYS = "transposed ", "strays of "
 _SHORTEST_ROW = 8
 _ROUNDING = 2e-6  # of fp32, as a share of a row's largest value
 
@@ -41,8 +41,8 @@ def hollow(model: onnx.ModelProto, rows: Mapping[int, Floats]) -> Recipes:
             continue
         values = numpy_helper.to_array(tensor)
         for key, matrix in ((tensor.name, values), (_TRANSPOSED + tensor.name, values.T)):
-            if (recipe := _recipe(matrix.reshape(len(matrix), -1), rows)) is not None:
-                recipes[key] = recipe
+            if (recipe := _recipe(matrix := matrix.reshape(len(matrix), -1), rows)) is not None:
+                recipes[key], recipes[_STRAYS + key] = recipe, matrix[recipe["row"] < 0]
                 tensor.ClearField("raw_data")
                 break
     return recipes
@@ -52,10 +52,11 @@ def refill(model: onnx.ModelProto, recipes: Recipes, rows: Mapping[int, Floats])
     """Undo `hollow`."""
     for tensor in model.graph.initializer:
         shape = tuple(tensor.dims)
-        if tensor.name in recipes:
-            tensor.raw_data = _made(recipes[tensor.name], rows, shape).tobytes()
-        elif (key := _TRANSPOSED + tensor.name) in recipes:
-            tensor.raw_data = _made(recipes[key], rows, shape[::-1]).T.tobytes()
+        for key, order in ((tensor.name, 1), (_TRANSPOSED + tensor.name, -1)):
+            if key in recipes:
+                made = _made(recipes[key], rows, shape[::order])
+                made.reshape(len(made), -1)[recipes[key]["row"] < 0] = recipes[_STRAYS + key]
+                tensor.raw_data = (made if order == 1 else made.T).tobytes()
 
 
 def _recipe(matrix: Floats, rows: Mapping[int, Floats]) -> NDArray[Any] | None:
@@ -66,7 +67,8 @@ def _recipe(matrix: Floats, rows: Mapping[int, Floats]) -> NDArray[Any] | None:
     nearest = rows[length][recipe["row"]].astype(np.float64)
     recipe["scale"] = (matrix * nearest).sum(axis=1) / np.square(nearest).sum(axis=1).clip(1e-300)
     error = np.abs(_made(recipe, rows, matrix.shape) - matrix)
-    return recipe if (error <= _ROUNDING * np.abs(matrix).max(axis=1, keepdims=True)).all() else None
+    recipe["row"][(error > _ROUNDING * np.abs(matrix).max(axis=1, keepdims=True)).any(axis=1)] = -1
+    return recipe if np.mean(recipe["row"] < 0) < 0.5 else None
 
 
 def _made(recipe: NDArray[Any], rows: Mapping[int, Floats], shape: tuple[int, ...]) -> Floats:

@@ -44,6 +44,10 @@ class TorchExecutor:
         }
         self._kept: dict[Tensor, Tensor] = {}  # so that a graph's bindings share its weights
 
+    def settle(self) -> list[str]:
+        """See `Executor`."""
+        return []
+
     def bind(self, graph: str, inputs: Mapping[str, Placed], outputs: Mapping[str, Placed]) -> "_Launch":
         """See `Executor`."""
         given, wanted = (

@@ -100,13 +100,11 @@ def _open_gpu(device: str, bundle: Bundle, is_default: bool) -> Choice:
             )
             backend = GpuBackend(bundle.manifest, cuda, executor)
         error = run_self_check(backend, bundle)
-        if isinstance(executor, TensorRtExecutor):
-            with cuda.current():
-                executor.keep_kernels()
+        with cuda.current():
+            notes = executor.settle()
     except BaseException:
         cuda.close()
         raise
-    notes = executor.notes if isinstance(executor, OnnxCudaExecutor) else []
     passed = f"{gpu.name} passed the self-check, with a relative error of {error:.1g}"
     return Choice(backend, bundle, "; ".join([passed, *notes]))
 

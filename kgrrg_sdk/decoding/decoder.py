@@ -8,7 +8,7 @@ import numpy as np
 
 from kgrrg_sdk.arrays import MASKED, Integers
 from kgrrg_sdk.backends.interface import MOST_STUDIES, Backend, FusionInput
-from kgrrg_sdk.decoding.prefix_cache import PrefixCache, Stepwise
+from kgrrg_sdk.decoding.prefix_cache import Prefix, PrefixCache, Stepwise
 from kgrrg_sdk.decoding.rules import PlanRules, Rules
 from kgrrg_sdk.decoding.search import Hypothesis, run_searches, search, search_from_greedy
 from kgrrg_sdk.decoding.speculation import NgramTable, as_bits
@@ -17,7 +17,7 @@ from kgrrg_sdk.findings.schema import NO_FINDING
 from kgrrg_sdk.scheduling.parallel import batches_of
 from kgrrg_sdk.scheduling.stopwatch import Stopwatch
 from kgrrg_sdk.text.vocabulary import STOP, UNKNOWN
-from kgrrg_sdk.writing.plan import Plan
+from kgrrg_sdk.writing.plan import Plan, Point
 from kgrrg_sdk.writing.wording import stock_of
 
 
@@ -78,6 +78,14 @@ class ReportDecoder:
         rules = PlanRules(model.vocabulary, plan, schema)
         if table is None:
             return search(PrefixCache(model.max_tokens), rules, beam, model.max_tokens)
-        stock = [(*(self._ids.get(w, UNKNOWN) for w in stock_of(point, schema)), STOP) for point in plan]
-        cache = PrefixCache(model.max_tokens, partial(table.speculate_along, stock))
+        likely = [self._likely_sentence(point, table) for point in plan]
+        cache = PrefixCache(model.max_tokens, partial(table.speculate_along, likely))
         return search_from_greedy(cache, rules, beam, model.max_tokens)
+
+    def _likely_sentence(self, point: Point, table: NgramTable) -> Prefix:
+        schema = self._model.findings.schema
+        if point.call == "absent" and (
+            usual := table.denial_of(as_bits(n in point.names for n in schema.names))
+        ):
+            return usual
+        return *(self._ids.get(word, UNKNOWN) for word in stock_of(point, schema)), STOP

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,20 @@ class NgramTable:
         if tuple(expected[: len(begun)]) == begun:
             return expected[len(begun) :][: max(0, most)]
         return self.speculate(_ANY, prefix, most)
+
+    def with_denials(self, denials: Mapping[int, Prefix]) -> "NgramTable":
+        """The same, with the sentence in which the decoder denies each set of findings, as bits."""
+        added = {
+            (findings, _ANY, place, _ANY, _ANY): (token, 1.0)
+            for findings, sentence in denials.items()
+            for place, token in enumerate(sentence)
+        }
+        return NgramTable({**self._entries, **added})
+
+    def denial_of(self, findings: int) -> Prefix:
+        """What `with_denials` was given. Empty if nothing was."""
+        entries = (self._entries.get((findings, _ANY, place, _ANY, _ANY)) for place in count())
+        return tuple(entry[0] for entry in takewhile(bool, entries) if entry)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """The stored form."""

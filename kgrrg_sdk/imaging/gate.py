@@ -95,12 +95,12 @@ def gate_distances(embeddings: Floats, prototypes: Floats) -> Floats:
     return 1 - np.vecdot(prototypes, embeddings[:, None, None]).max(axis=-1) / lengths[:, None]
 
 
-def judge(inspection: Inspection, distances: Floats, max_distance: float, header: Header) -> Verdict:
+def judge(inspection: Inspection, distances: Floats, limits: tuple[float, float], header: Header) -> Verdict:
     """Weigh what the inspector saw, the image's row of `gate_distances`, and its tags."""
     seen, distance = inspection.seen, float(distances.min())
     projection = PROJECTIONS[int(distances.argmin())]
     objection = None
-    if not distance <= max_distance or seen[OTHER] >= _SURE:
+    if not distance <= limits[PROJECTIONS.index(projection)] or seen[OTHER] >= _SURE:
         objection = _NOT_A_CHEST
     elif not min(seen[TURN][0], seen[POLARITY][0]) > 0.5:
         objection = _DOUBTFUL

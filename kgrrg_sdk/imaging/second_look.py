@@ -47,9 +47,7 @@ def second_look(
     """A part of the shrunk `image` to use in place of the whole, whose `first` inspection and `embedding` are given."""
 
     def weigh(inspection: Inspection, embedding: Floats) -> Verdict:
-        return judge(
-            inspection, gate_distances(embedding[None], prototypes)[0], model.max_gate_distance, Header()
-        )
+        return judge(inspection, gate_distances(embedding[None], prototypes)[0], model.gate_limits, Header())
 
     def look(window: Window) -> Look | None:
         try:

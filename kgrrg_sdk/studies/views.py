@@ -62,7 +62,7 @@ def choose_views(
     faults, candidates = list(study.faults), []
     for row, distances in enumerate(gate_distances(features.embedding, prototypes)):
         image = study.images[row]
-        verdict = judge(inspections[row], distances, model.max_gate_distance, image.header)
+        verdict = judge(inspections[row], distances, model.gate_limits, image.header)
         if verdict.objection and not force:
             faults.append(UnsuitableImageError(verdict.objection.about(image.name)))
         else:

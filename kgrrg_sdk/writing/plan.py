@@ -55,15 +55,15 @@ def states_of(plan: Plan, schema: Schema) -> Integers:
 
 
 def _statements(present: Sequence[Finding], section: str, schema: Schema) -> Iterator[Point]:
-    """The best placed finding leads a sentence. A parent goes unnamed beside its child, which says more."""
+    """The best placed finding leads a sentence. Else a parent does, since it is surer than its child."""
     groups: list[list[Finding]] = []
-    for finding in sorted(present, key=lambda f: (not f.side, not f.zone, not schema[f.name].parents)):
+    for finding in sorted(present, key=lambda f: (not f.side, not f.zone, bool(schema[f.name].parents))):
         if group := next((group for group in groups if _joins(finding, group, schema)), None):
             group.append(finding)
         else:
             groups.append([finding])
     for lead, *others in sorted(groups, key=lambda group: schema.names.index(group[0].name)):
-        implied = {parent for finding in (lead, *others) for parent in schema[finding.name].parents}
+        implied = schema[lead.name].parents
         beside = tuple(finding.name for finding in others if finding.name not in implied)
         yield Point("present", section, (lead.name,), beside, lead.side, lead.zone)
 

@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-import timm
 import torch
 
 import phantoms
@@ -13,13 +12,11 @@ from kgrrg.export.graphs import GraphSpec, to_onnx
 from kgrrg.export.int8 import quantise_vision
 from kgrrg.export.parity import check_parity
 from kgrrg.export.samples import Sample
-from kgrrg.trainer.checkpoint import load_checkpoint
 from kgrrg.trainer.config import VisionConfig
 from kgrrg.trainer.errors import PretrainedModelError
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.rounding import activation_ranges, round_middle_stages
 from kgrrg_sdk.backends.interface import VISION_OUTPUTS
-from kgrrg_sdk.bundle import DEFAULT_BUNDLE, SELF_CHECK_FILE
 from kgrrg_sdk.imaging.preprocess import prepare
 
 
@@ -110,14 +107,3 @@ def test_a_network_without_an_onnx_form_is_a_clear_error():
         to_onnx(
             GraphSpec("vision", Branching(), {"pixels": {0: "batch"}}, ["y"]), {"pixels": torch.ones(2, 2)}
         )
-
-
-def test_the_packaged_checkpoint_of_format_1_gives_what_it_gave():
-    checkpoint, then = load_checkpoint(), np.load(DEFAULT_BUNDLE / SELF_CHECK_FILE)
-    vision, ranges = checkpoint.model.vision, checkpoint.record.activation_ranges
-    for name, now in zip(VISION_OUTPUTS, vision(torch.from_numpy(then["pixels"])[None]), strict=True):
-        np.testing.assert_allclose(now[0], then[name], atol=1e-3)
-    resnet = timm.create_model("resnet18")
-    kinds = torch.nn.BatchNorm2d, torch.nn.ReLU
-    assert set(ranges) == {f"backbone.{n}" for n, layer in resnet.named_modules() if isinstance(layer, kinds)}
-    assert ranges["backbone.layer3.0.act1"] == pytest.approx((0, 14.3985), abs=1e-3)

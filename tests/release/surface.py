@@ -76,7 +76,7 @@ def described(subject, value):
     if issubclass(value, enum.Enum):
         yield subject, [f"has {member.name} = {member.value!r}" for member in value]
         return
-    if not issubclass(value, BaseException):
+    if not issubclass(value, BaseException | dict):
         facts += _call_facts(value)
     if dataclasses.is_dataclass(value):
         facts += [f"has the field {field.name}" for field in dataclasses.fields(value)]

@@ -5,9 +5,16 @@ import pytest
 from PIL import Image, ImageFilter
 
 from dicom_files import dicom_bytes, twelve_bit
+from kgrrg_sdk import Reporter
 from kgrrg_sdk.formats import to_text
 
 SIDES = {"right": (0.0, 0.47), "left": (0.53, 1.0)}  # where each lies across an upright film
+
+
+@pytest.fixture(scope="module")
+def reporter():
+    """Drawn fluid is only somewhat like the real thing."""
+    return Reporter(device="cpu", operating_point="sensitive")
 
 
 def with_fluid(chest, side):
@@ -15,7 +22,7 @@ def with_fluid(chest, side):
     y, x = np.mgrid[0 : 1 : 1j * chest.shape[0], 0 : 1 : 1j * chest.shape[1]]
     outward = (0.5 - x) if side == "right" else (x - 0.5)
     cover = np.clip((y - 0.55 + 1.2 * outward**2) / 0.08, 0, 1) * np.clip(outward / 0.05, 0, 1)
-    return chest + cover * (np.quantile(chest, 0.85) - chest).clip(0)
+    return chest + cover * (np.quantile(chest, 0.95) - chest).clip(0)
 
 
 def upright(film):

@@ -27,10 +27,10 @@ def folder(tmp_path, chest):
 
 
 def test_text_carries_the_notices(reporter):
-    result = run("generate", REAL_CHEST)
+    result = run("generate", REAL_CHEST, "--style", "free")
     assert (result.exit_code, result.stderr.count("\n"), result.stderr[:13]) == (0, 1, "device: cpu (")
     assert result.stdout.startswith("UNVERIFIED DRAFT")
-    sentences = reporter.generate(REAL_CHEST).sentences
+    sentences = reporter.generate(REAL_CHEST, style="free").sentences
     marked = " ".join(sentence.text + ("[*]" if sentence.not_assessed else "") for sentence in sentences)
     assert "[*]" in marked
     assert marked in " ".join(result.stdout.split())

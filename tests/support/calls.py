@@ -30,12 +30,16 @@ def seeing(*present, unsure=()):
 
 def with_effusion(reporter, image):
     """Its region is `BOX`, on the right, and the ratio is a half."""
-    with seeing("effusion"):
-        report = reporter.generate(image)
     place = {"side": "right", "zone": "lower", "regions": (Region(0, (0.2, 0.8), BOX),)}
+
+    def with_places(findings, *_):
+        return tuple(replace(f, **place) if f.name == "effusion" else f for f in findings)
+
+    with seeing("effusion"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "with_places", with_places)
+        report = reporter.generate(image)
     return replace(
         report,
-        findings=tuple(replace(f, **place) if f.name == "effusion" else f for f in report.findings),
         measurements={
             "cardiothoracic_ratio": 0.5,
             "heart_line": HEART_LINE,

@@ -19,6 +19,7 @@ SENSITIVE_AIM = 0.85
 
 _LEAST_SENSITIVITY = 0.2  # a finding that ranks well but is never called is still not looked for
 _RULE_OUT_AIM, _CRITICAL_RULE_OUT_AIM = 0.9, 0.95
+_LEAST_DENIABLE = 19  # positives: the fewest that can show either aim
 _THRESHOLD_LOGITS, _THRESHOLD_SMOOTHING = np.arange(-90, 1) / 20, 0.25  # from 0.011 to 0.5
 _USUAL_THRESHOLD, _LEAST_FOR_A_THRESHOLD = 0.25, 15  # positives of all main findings together
 
@@ -30,8 +31,12 @@ def measured_label(
     truth: Flags,
     scores: Floats,
     groups: Integers,
+    deniable: Flags | None = None,
 ) -> Label:
-    """From the calibrated `scores` of the studies whose label is known. `usual` is the main findings' threshold."""
+    """From the calibrated `scores` of the studies whose label is known. `usual` is the main findings' threshold.
+
+    Nothing is ever ruled out on a small film, so that threshold is placed on the `deniable` rest, if they are enough.
+    """
     area = auroc_within(truth, scores, groups)
     interval = None if area is None else bootstrap_interval(auroc_within, truth, scores, groups)
     is_skilled = truth.sum() >= LEAST_POSITIVES and interval is not None and interval[0] > LEAST_AUROC
@@ -46,7 +51,8 @@ def measured_label(
     if threshold and assessed:
         aimed = round(float(np.quantile(scores[truth], 1 - SENSITIVE_AIM)), 3)
         sensitive_threshold = min(threshold, max(0.001, aimed))
-        rule_out = min(sensitive_threshold, rule_out_of(finding, scores[truth]))
+        chosen = truth if deniable is None or (truth & deniable).sum() < _LEAST_DENIABLE else truth & deniable
+        rule_out = min(sensitive_threshold, rule_out_of(finding, scores[chosen]))
     return Label(
         **vars(finding),
         one_view=scalings[0],

@@ -43,7 +43,7 @@ def _screened(bundle: Bundle, backend: CpuBackend, entry: Entry) -> Entry | str:
             (distances,) = gate_distances(
                 backend.encode(inspection.pixels[None]).embedding, bundle.prototypes
             )
-            verdict = judge(inspection, distances, bundle.model.max_gate_distance, radiograph.header)
+            verdict = judge(inspection, distances, bundle.model.gate_limits, radiograph.header)
             if verdict.objection:
                 return f"{verdict.objection}; if it is one, give its view"
             if inspection.corrections:

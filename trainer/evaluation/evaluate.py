@@ -118,6 +118,10 @@ def evaluate(
     truth, stated = Truth.of(studies, schema), stated_table((report.text for report in reports), schema)
     probabilities = np.array([[finding.probability for finding in report.findings] for report in reports])
     present = np.array([[finding.present for finding in report.findings] for report in reports])
+    if reporter.style == "plain":  # "Not excluded" is no statement that it is present.
+        stated &= np.array(
+            [[finding.call != "indeterminate" for finding in report.findings] for report in reports]
+        )
     spoken_of = [reporter.style == "free" or bool(label.assessed and label.threshold) for label in labels]
     return Evaluation(
         model=reporter.description.name,

@@ -24,7 +24,7 @@ from kgrrg.trainer.evaluation.statistics import (
     sensitivity,
 )
 from kgrrg.trainer.targets.truth import label_matrix
-from kgrrg_sdk.findings.schema import STANDARD, Schema
+from kgrrg_sdk.findings.schema import NO_FINDING, STANDARD, Schema
 from kgrrg_sdk.text.labeller import asserted_findings
 
 #: F1 over the known cells.
@@ -77,12 +77,13 @@ def score_texts(
     references, truth = [study.findings_text for study in studies], Truth.of(studies, schema)
     stated, referenced = (stated_table(side, schema) for side in (texts, references))
     defects = [find_defects(text, schema) for text in texts]
+    # Of two texts, `no_finding` is known even where the data set lacks a label.
+    compared = truth.known | (np.array(schema.names) == NO_FINDING)
     return TextScores(
         language=protocol.score(references, texts),
         finding_f1=truth.on_main(KNOWN_F1, stated),
         clinical={
-            name: estimate(statistic, referenced, stated, truth.known)
-            for name, statistic in _CLINICAL.items()
+            name: estimate(statistic, referenced, stated, compared) for name, statistic in _CLINICAL.items()
         },
         distinct_reports=len(set(texts)),
         defects={name: sum(name in found for found in defects) for name in DEFECTS},

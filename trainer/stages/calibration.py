@@ -51,14 +51,16 @@ def calibrate(
     features: Features,
     schema: Schema,
     inherited: FindingHead | None = None,
-    strata: Sequence[int] | None = None,
+    is_large: Sequence[bool] | None = None,
 ) -> FindingHead:
     """The findings share a scaling and a threshold, and each leaves those as far as its own positives warrant.
 
     Unknown labels are skipped. The `inherited` ones stay as they are, with the lateral weight that they need.
-    `strata` are the groups that a model could tell apart without seeing disease: by default, the collections.
+    `is_large` is of each study's frontal file.
     """
-    groups = np.array(strata or [study.collection for study in studies])
+    large = np.array(is_large or [True] * len(studies))
+    # A model could tell these apart without seeing disease: a collection may keep its rarer findings in larger files.
+    groups = 2 * np.array([study.collection for study in studies]) + large
     truth, normal = label_matrix(studies, schema), schema.names.index(NO_FINDING)
     kept = {label.name: label for label in inherited.labels} if inherited else {}
     derives_normal = bool(np.isnan(truth[:, normal]).all())
@@ -104,7 +106,7 @@ def calibrate(
         if finding.name in kept:
             return replace(kept[finding.name], **vars(finding))
         rows = known[:, column]
-        held_out = truth[rows, column] == 1, probabilities[rows, column], groups[rows]
+        held_out = truth[rows, column] == 1, probabilities[rows, column], groups[rows], large[rows]
         return measured_label(finding, (one_view[column], two_views[column]), usual_threshold, *held_out)
 
     labels = tuple(label(column, finding) for column, finding in enumerate(schema))

@@ -94,9 +94,8 @@ def learn_findings(
         inherited = teacher.with_carried(inherited, held_out, features, data.schema)
     if out_of_fold:
         features = with_out_of_fold(features, out_of_fold, training, validation, data.schema)
-    # A collection may keep its rarer findings in its larger files, and a small file looks softer.
-    strata = [2 * study.collection + images.is_large(study.views[0]) for study in held_out]
-    head = calibrate(held_out, features, data.schema, inherited, strata)
+    is_large = [images.is_large(study.views[0]) for study in held_out]
+    head = calibrate(held_out, features, data.schema, inherited, is_large)
     if config.vision.places:
         head = with_sides(head, training, validation, features, parent)
     return Classifier(vision, activation_ranges(vision, sample) if in_int8 else {}, features, head, slot)

@@ -28,6 +28,7 @@ _PARTIAL_SIDE, _SCRAP_SIDE = (0.45, 0.68), (0.22, 0.38)  # a scrap is an abdomen
 _NON_CHESTS = 8  # of a batch's decoys, where there are real pictures to refuse
 _DRAWS = 23  # of the augmentation in a batch: one for each thumbnail would cost as much as the training
 _PROTOTYPE_IMAGES = 1500  # of each projection
+_LEAST_LATERALS, _KEPT_LATERALS = 100, 0.98
 _LEAST_DISTANCE = 0.02  # int8 rounding alone moves an embedding a little
 
 
@@ -123,3 +124,17 @@ def fit_prototypes(
     held_out = embeddings([study.views[0] for study in validation[:_PROTOTYPE_IMAGES]] * 3, bedside=True)
     usual = float(np.quantile(gate_distances(held_out.numpy(), prototypes.numpy())[:, 0], 0.99))
     return prototypes, round(max(_LEAST_DISTANCE, settings.distance_margin * usual), 4)
+
+
+@torch.no_grad()
+def lateral_limit(
+    encoder: VisionEncoder, prototypes: Tensor, validation: Sequence[Study], images: Images
+) -> float | None:
+    """Laterals are not taken at the bedside, and a study can spare one, so they get a limit of their own."""
+    if len(paths := [path for study in validation for path in study.views[1:]]) < _LEAST_LATERALS:
+        return None
+    device = encoder.head.weight.device
+    seen = torch.cat([encoder.embedding(pixels.to(device)).cpu() for pixels in images.batches(paths)])
+    return round(
+        float(np.quantile(gate_distances(seen.numpy(), prototypes.numpy())[:, 1], _KEPT_LATERALS)), 4
+    )

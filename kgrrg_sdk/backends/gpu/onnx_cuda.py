@@ -24,12 +24,15 @@ class OnnxCudaExecutor:
             self._sessions = {
                 name: cuda_session(bundle.graph(name)) for name in bundle.manifest.drafting_graphs
             }
-            #: For a person: what does not run on the GPU.
-            self.notes = list(dict.fromkeys(filter(None, starmap(_left_on_cpu, self._sessions.items()))))
 
     def bind(self, graph: str, inputs: Mapping[str, Placed], outputs: Mapping[str, Placed]) -> "_Launch":
         """See `Executor`."""
         return _Launch(self._cuda, self._sessions[graph], inputs, outputs)
+
+    def settle(self) -> list[str]:
+        """See `Executor`."""
+        with _as_device_errors():
+            return list(dict.fromkeys(filter(None, starmap(_left_on_cpu, self._sessions.items()))))
 
 
 def _left_on_cpu(graph: str, session: Session) -> str:

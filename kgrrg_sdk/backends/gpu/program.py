@@ -43,6 +43,9 @@ class Executor(Protocol):
     def bind(self, graph: str, inputs: Mapping[str, Placed], outputs: Mapping[str, Placed]) -> Launch:
         """Tie `graph` to these tensors for good."""
 
+    def settle(self) -> list[str]:
+        """Called once the self-check has passed. Returns what a person should know of how the graphs run."""
+
 
 class Block:
     """Tensors side by side in one allocation, so that one copy moves them all."""

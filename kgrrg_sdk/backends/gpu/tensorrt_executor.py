@@ -58,8 +58,8 @@ class TensorRtExecutor:
             graph, context, self._cuda.stream, self._log, (self._runtime, engine, settings, self._kernels)
         )
 
-    def keep_kernels(self) -> None:
-        """Save what TensorRT for RTX has compiled, for the next start. Call this once the self-check has passed."""
+    def settle(self) -> list[str]:
+        """See `Executor`. It saves what TensorRT for RTX has compiled, for the next start."""
         for graph, kernels in self._kernels.items():
             file = self._kernel_files[graph]
             try:
@@ -70,6 +70,7 @@ class TensorRtExecutor:
                         partial.write_bytes(content)
             except (OSError, DeviceError) as error:
                 logger.warning("the next start will compile the kernels of %s again: %s", graph, error)
+        return []
 
     def _runtime_config(self, graph: str) -> Any:
         config = self._engines[graph].create_runtime_config()

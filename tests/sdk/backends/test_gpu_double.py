@@ -343,7 +343,7 @@ def test_onnx_runtime_says_where_its_nodes_are(fp16_bundle, monkeypatch):
     monkeypatch.setattr(
         runtime.onnxruntime.InferenceSession, "get_providers", lambda _: [runtime.CUDA_PROVIDER]
     )
-    assert "Softmax" in runtime.operators_on_cpu(runtime.cuda_session(graph))
+    assert "Cast" in runtime.operators_on_cpu(runtime.cuda_session(graph))
 
 
 def test_a_card_that_is_too_old_is_named(gpu):

@@ -71,7 +71,7 @@ def test_users_text_stays_text(reporter, chest, page, tmp_path):
 
 def first_picture(html):
     encoded = re.search(r"base64,([^\"]+)", html)[1]
-    return np.asarray(Image.open(io.BytesIO(base64.b64decode(encoded))), float)
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(encoded))).convert("L"), float)
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3])

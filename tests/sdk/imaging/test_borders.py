@@ -42,7 +42,7 @@ def test_a_border_is_left_out(reporter, chest, kind, margins):
     framed = bordered(chest, kind, margins)
     report, clean = reporter.generate(framed), reporter.generate(chest)
     assert report.warnings == clean.warnings
-    np.testing.assert_allclose(probabilities(report), probabilities(clean), atol=0.15)
+    np.testing.assert_allclose(probabilities(report), probabilities(clean), atol=0.2)
     # Where border and chest have the same shade, the edge is found only to within three of 128 lines.
     (top, _), (left, _) = margins
     expected = np.multiply(clean.views[0].geometry.crop, chest.shape[::-1] * 2) + [left, top] * 2

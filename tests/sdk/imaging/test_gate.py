@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-from dicom_files import PACKAGED, dicom_bytes, twelve_bit
+from dicom_files import PACKAGED, REAL_CHEST, dicom_bytes, twelve_bit
 from kgrrg_sdk import UnsuitableImageError
 from kgrrg_sdk.formats import to_text
 from kgrrg_sdk.imaging.reading import read_image
@@ -18,6 +18,7 @@ def tagged_chest(image, **tags):
 def test_other_anatomy_is_refused_whatever_its_tags(reporter, name):
     with pytest.raises(UnsuitableImageError, match="chest radiograph"):
         reporter.generate(tagged_chest(read_image(PACKAGED / name)))
+    assert len(reporter.generate([REAL_CHEST, read_image(PACKAGED / name)]).views) == 1
 
 
 @pytest.mark.parametrize("blur", [0, 1, 4, 16, 48])

@@ -286,6 +286,8 @@ def test_a_cut_png_or_tiff_file_is_refused(values, monkeypatch, host_allows_it):
 def test_the_shared_forms_of_one_film_give_its_draft_or_a_cause(shared, reporter):
     clean = reporter.generate(shared / "forms/same/clean.dcm")
     for path in sorted(shared.glob("reported/same/*")):
-        assert reporter.generate(path).findings == clean.findings, path.name
+        report = reporter.generate(path)
+        assert [f.probability for f in report.findings] == [f.probability for f in clean.findings], path.name
+        assert report.text == clean.text
     with pytest.raises(InputError, match="cut short"):
         reporter.generate(shared / "reported/refuse/scan_cut_before_end_marker.dcm")

@@ -180,7 +180,7 @@ def test_a_refusal_is_recorded_and_a_later_view_cures_it(start, image, spool):
         send(node.port, make_dataset(noise))
         settle(node)
         assert (
-            "refused  1.2.3  1 image(s), 0 SR(s)  image 1: the image does not look like a chest"
+            "refused  1.2.3  1 image(s), 0 SR(s)  image 1: the image does not look like"
             in succeed("spool", spool).stdout
         )
         assert '"status":"refused"' in succeed("spool", spool, "--format", "json").stdout

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -55,6 +56,7 @@ def test_a_hundred_studies_cost_little_where_the_model_was_right(head):
 
 
 def test_a_sicker_site_gets_truer_probabilities_and_a_better_f1(head):
+    head = replace(head, labels=tuple(label for label in head.labels if label.main)[:2], derives_normal=False)
     probabilities, truth = site(head, 0, 600, shift=2)
     result = validated_adaptation(head, probabilities, truth, list(map(str, range(600))))
     before, after = result.before[MAIN], result.after[MAIN]

@@ -49,7 +49,7 @@ def test_a_column_with_nothing_known_is_left_out_of_a_mean():
 def test_labels_alone_are_scored_and_the_command_says_how_many(tmp_path):
     cells = ["1", "0", "?", "", "n/a", "1"]
     table = write_site_table(
-        tmp_path / "t.csv", [{"pneumothorax": cell, "finding:hernia": "1"} for cell in cells]
+        tmp_path / "t.csv", [{"pneumothorax": cell, "finding:goitre": "1"} for cell in cells]
     )
 
     def run(*options):
@@ -58,7 +58,7 @@ def test_labels_alone_are_scored_and_the_command_says_how_many(tmp_path):
     part = run()
     assert "2 of 6 studies: the test split, made by patient" in part.stdout
     assert "findings alone are scored" in part.stdout
-    assert "the model lacks them: hernia" in part.stdout
+    assert "the model lacks them: goitre" in part.stdout
     result = json.loads(run("--split", "all", "--format", "json", "--output", str(tmp_path / "out")).stdout)
     assert (result["studies"], result["drafts"], result["mean_auroc"]["value"]) == (6, None, None)
     scored = {name: (s["studies"], s["positives"]) for name, s in result["findings"].items() if s["studies"]}

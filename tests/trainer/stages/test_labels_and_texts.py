@@ -66,6 +66,7 @@ def test_a_study_from_a_set_without_codes_is_not_taught_that_it_has_none():
 
 def test_the_parent_fills_only_unknown_labels_and_a_finding_that_drifts_loses_its_figures(reporter):
     head, logits = reporter.description.findings, torch.linspace(-3, 3, 5)[:, None].repeat(1, len(STANDARD))
+    head = replace(head, labels=head.labels[: len(STANDARD)])
     teacher = Teacher(head, logits, SimpleNamespace(rows=list))
     row = torch.tensor([1, math.nan] + [0] * 12 + [math.nan])
     assert teacher.filled({2: row})[2].nan_to_num(-1).tolist() == [1, 0.5] + [0] * 12 + [-1]
