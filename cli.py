@@ -556,7 +556,7 @@ def evaluate(
     ] = None,
     threads: Threads = None,
     device: DeviceOption = Device.auto,
-    least_side: Annotated[int, Option(min=0, help="Leave out films with fewer pixels a side.")] = 0,
+    least_side: Annotated[int, Option(help="Leave out films with fewer pixels a side.")] = 0,
     style: Annotated[
         Style, Option(help="The one to set beside the controls. Both are scored.")
     ] = Style.plain,

@@ -4,15 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from kgrrg_sdk.findings.calls import looks_enlarged
 from kgrrg_sdk.findings.schema import HEART, OTHER_SECTION, SECTIONS, Schema
 from kgrrg_sdk.report import Finding, Measurements, Sentence
 from kgrrg_sdk.text.labeller import sentence_claims
 from kgrrg_sdk.text.sentences import split_sentences, to_prose
 from kgrrg_sdk.writing.plan import Plan, Point
 from kgrrg_sdk.writing.template import FRAME, Template
-from kgrrg_sdk.writing.wording import EXISTENTIAL, Words, listed, makes, noun_of, stock_of
+from kgrrg_sdk.writing.wording import EXISTENTIAL, Words, listed, makes, noun_of, stock_of, stock_sentence
 
 _NOTHING_TO_SAY = "No finding could be confirmed or ruled out."
+_ENLARGED, _USUAL_RATIO = "cardiomegaly", 0.495  # which rounds to 0.50
 
 
 class Prose(NamedTuple):
@@ -41,7 +43,8 @@ def plain_prose(
             written[name] = [section.normal]
     if (ratio := measurements.get("cardiothoracic_ratio")) is not None:
         caveat = " on this AP view, which magnifies the heart" * bool(measurements.get("magnified"))
-        written[HEART].append(f"The cardiothoracic ratio is {ratio:.2f}{caveat}.")
+        disagrees = ratio < _USUAL_RATIO and any(p.call == "present" and _ENLARGED in p.names for p in plan)
+        written[HEART].append(f"The cardiothoracic ratio is {'only ' * disagrees}{ratio:.2f}{caveat}.")
     if not written:
         written[OTHER_SECTION].append(_NOTHING_TO_SAY)
     ordered = _in_order(written, template)
@@ -59,21 +62,37 @@ def free_prose(sentences: Sequence[Sentence], schema: Schema, template: Template
     return Prose(tuple(sentences), _joined(_in_order(written, template)))
 
 
-def impression_of(plan: Plan, findings: Sequence[Finding], schema: Schema) -> str:
-    """What is present or not excluded, the critical first."""
+def impression_of(plan: Plan, findings: Sequence[Finding], schema: Schema, measurements: Measurements) -> str:
+    """What is present, the critical first, and then what is not excluded."""
     phrases = []
-    for point in sorted(plan, key=lambda p: not any(schema[name].critical for name in p.names + p.beside)):
+    for point in sorted(
+        plan, key=lambda p: (p.call != "present", not any(schema[n].critical for n in p.names + p.beside))
+    ):
         if point.call == "indeterminate":
             phrases.append(" ".join(stock_of(point, schema)))
         elif point.call == "present":
             place = filter(None, (point.side, point.zone and f"{point.zone} zone"))
             phrases.append(" ".join([*place, noun_of(schema[point.names[0]])]) + _beside(point, schema))
-    if phrases:
-        return to_prose(phrase.split() for phrase in phrases)
-    calls = {finding.call for finding in findings if finding.assessed and finding.threshold}
-    if "absent" not in calls:
-        return _NOTHING_TO_SAY
-    return f"No {'definite ' * ('indeterminate' in calls)}abnormality among the findings assessed."
+    sentences = (
+        [to_prose(phrase.split() for phrase in phrases)] if phrases else _without_findings(findings, schema)
+    )
+    if looks_enlarged(measurements) and not any(
+        f.name == _ENLARGED and f.call == "present" for f in findings
+    ):
+        sentences.append(f"The cardiothoracic ratio is {measurements['cardiothoracic_ratio']:.2f}.")
+    return " ".join(sentences)
+
+
+def _without_findings(findings: Sequence[Finding], schema: Schema) -> list[str]:
+    """It reads as an all-clear, so it names any critical finding that is not ruled out."""
+    assessed = [finding for finding in findings if finding.assessed and finding.threshold]
+    unsettled = [schema[finding.name] for finding in assessed if finding.call == "indeterminate"]
+    if len(unsettled) == len(assessed):
+        return [_NOTHING_TO_SAY]
+    hedges = (
+        to_prose([stock_sentence("indeterminate", (finding,))]) for finding in unsettled if finding.critical
+    )
+    return [f"No {'definite ' * bool(unsettled)}abnormality among the findings assessed.", *hedges]
 
 
 def _placed(words: Words, point: Point, schema: Schema) -> str:

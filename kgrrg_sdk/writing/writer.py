@@ -44,7 +44,7 @@ class Writer:
     ) -> Written:
         """From the `best` that search found."""
         schema, head = self.schema, self.model.findings
-        impression = impression_of(plan, findings, schema)
+        impression = impression_of(plan, findings, schema, measurements)
         if style == "plain":
             prose = plain_prose(plan, best.draft.sentences, findings, measurements, schema, self.template)
             return Written(prose, impression, ())

@@ -118,7 +118,7 @@ def outputs(stored):
     refused = save_dicom(stored / "ct.dcm", frontal(np.random.default_rng(0)), Modality="CT")
     data = write_data_set(stored / "data", (("train", 4), ("val", 4), ("test", 4)))
     for subject, *arguments in (
-        ("a draft", "generate", image, *model, "--device", "cpu", "--format", "json"),
+        ("a draft", "generate", image, *model, "--style", "free", "--device", "cpu", "--format", "json"),
         ("a refusal", "generate", refused, *model, "--device", "cpu", "--format", "json"),
         ("FHIR", "generate", dicom, *model, "--device", "cpu", "--format", "fhir"),
         ("doctor", "doctor", *model, "--format", "json"),
@@ -135,7 +135,7 @@ def outputs(stored):
 
 
 def service(stored):
-    reporter = kgrrg_sdk.Reporter(stored / "bundle", "cpu")
+    reporter = kgrrg_sdk.Reporter(stored / "bundle", "cpu", style="free")  # whose sentences fill every list
     yield "a Reporter", _attributes(reporter)
     yield "a Reporter's description", _attributes(reporter.description)
     with Node(reporter, NodeSettings(spool=stored / "new-spool", port=0)) as node:
@@ -164,7 +164,7 @@ def environment():
         *(p for part in ("kgrrg_sdk", "trainer") for p in (root / part).rglob("*.py")),
     ]
     reading = re.compile(
-        r'environ\.get\("(\w+)"|getenv\("(\w+)"|"(\w+)" (?:not )?in os\.environ|envvar="(\w+)"'
+        r'environ\.get\("(\w+)"|getenv\("(\w+)"|"(\w+)" (?:not )?in os\.environ|envvar="(\w+)"|"(KGRRG_\w+)"'
     )
     found = ("".join(groups) for path in sources for groups in reading.findall(path.read_text("utf-8")))
     yield "the environment", [f"has {name} read" for name in found]

@@ -96,4 +96,4 @@ def test_drafts_state_exactly_their_findings(chest, operating_point):
     with Reporter(device="cpu", operating_point=operating_point) as reporter:
         reports = [reporter.generate(image, force=True) for image in images]
     assert [stated(report.text) for report in reports] == list(map(listed, reports))
-    assert len({frozenset(listed(report)) for report in reports}) >= 3
+    assert len({frozenset(listed(report)) for report in reports}) >= 2

@@ -37,12 +37,12 @@ def probabilities(report):
 
 
 @pytest.mark.parametrize("kind", BORDERS)
-@pytest.mark.parametrize("margins", [MARGINS, ((0, 170), (0, 0))], ids=["all round", "one side"])
+@pytest.mark.parametrize("margins", [MARGINS, ((0, 230), (0, 0))], ids=["all round", "one side"])
 def test_a_border_is_left_out(reporter, chest, kind, margins):
     framed = bordered(chest, kind, margins)
     report, clean = reporter.generate(framed), reporter.generate(chest)
     assert report.warnings == clean.warnings
-    np.testing.assert_allclose(probabilities(report), probabilities(clean), atol=0.2)
+    np.testing.assert_allclose(probabilities(report), probabilities(clean), atol=0.15)
     # Where border and chest have the same shade, the edge is found only to within three of 128 lines.
     (top, _), (left, _) = margins
     expected = np.multiply(clean.views[0].geometry.crop, chest.shape[::-1] * 2) + [left, top] * 2

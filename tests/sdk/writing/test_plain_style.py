@@ -29,7 +29,9 @@ def written(reporter, findings, measurements=None):
     schema = reporter.schema
     plan = plan_of(findings, schema)
     prose = plain_prose(plan, (), findings, measurements or {}, schema, Template())
-    return " ".join(sentence.text for sentence in prose.sentences), impression_of(plan, findings, schema)
+    return " ".join(sentence.text for sentence in prose.sentences), impression_of(
+        plan, findings, schema, measurements or {}
+    )
 
 
 def findings_with(reporter, **changes):
@@ -112,6 +114,22 @@ def test_places_and_numbers_are_copied_in_and_the_urgent_comes_first(reporter):
     assert "There is a right pneumothorax." in text
     assert "ratio is 0.46 on this AP view" in text
     assert impression.startswith("Right pneumothorax. Left lower zone")
+
+
+def test_what_would_mislead_in_an_impression_or_beside_the_ratio_is_said(reporter):
+    unsure = [
+        replace(f, call="indeterminate") if f.name == "pneumothorax" else f for f in findings_with(reporter)
+    ]
+    text, impression = written(reporter, unsure, {"cardiothoracic_ratio": 0.59})
+    assert "neumothorax" not in text
+    assert impression.endswith("assessed. Pneumothorax is not excluded. The cardiothoracic ratio is 0.59.")
+    text, impression = written(
+        reporter, findings_with(reporter, cardiomegaly={}), {"cardiothoracic_ratio": 0.47}
+    )
+    assert (text.endswith("The heart is enlarged. The cardiothoracic ratio is only 0.47."), impression) == (
+        True,
+        "Cardiomegaly.",
+    )
 
 
 def test_a_template_sets_headings_order_and_normal_sentences(chest, tmp_path):
