@@ -87,6 +87,10 @@ DataSets = Annotated[
     list[Path], Argument(help="One or more data sets: CSV tables of your studies, or public collections.")
 ]
 Model = Annotated[Path | None, Option(help="A bundle's folder.", show_default="the packaged model")]
+FirstModel = Annotated[
+    Path | None,
+    Option(help="The bundle to start from.", show_default="the one at --output, or else the packaged one"),
+]
 DeviceOption = Annotated[Device, Option(help="`auto` takes the best that works, and says why.")]
 Beam = Annotated[int | None, Option(min=1, max=10, help="1 is greedy search.", show_default="the model's")]
 OperatingPoint = Annotated[
@@ -583,7 +587,7 @@ def evaluate(
 def calibrate(
     data: DataSets,
     output: Annotated[Path, Option(help="The new bundle's folder.")],
-    model: Model = None,
+    model: FirstModel = None,
     format: Annotated[Format, Option(help="A table, or JSON.")] = Format.text,
 ) -> None:
     """Fit probabilities and thresholds to your studies, without training. Prints before and after."""
@@ -592,9 +596,8 @@ def calibrate(
 
         from kgrrg.trainer.calibration.site import calibrate_bundle, format_adaptation
         from kgrrg.trainer.data.formats import load_all
-        from kgrrg_sdk.bundle import DEFAULT_BUNDLE
 
-        result = calibrate_bundle(load_all(data), model or DEFAULT_BUNDLE, output)
+        result = calibrate_bundle(load_all(data), _first_model(model, output), output)
         figures = {
             "before": result.before,
             "after": result.after,
@@ -607,10 +610,7 @@ def calibrate(
 def index(
     data: Data,
     output: Annotated[Path, Option(help="The new bundle's folder. It may be the same as --model.")],
-    model: Annotated[
-        Path | None,
-        Option(help="The bundle to add to.", show_default="the one at --output, or else the packaged one"),
-    ] = None,
+    model: FirstModel = None,
     remove: Annotated[
         bool, Option("--remove", help="Take out the studies in a table's `study` column.")
     ] = False,
@@ -630,9 +630,8 @@ def index(
     with _plain_errors(extra="export"):
         from kgrrg.export.indexing.update import add_studies, remove_studies
         from kgrrg.trainer.data.formats import listed_studies, load_indexable
-        from kgrrg_sdk.bundle import BUNDLE, DEFAULT_BUNDLE
 
-        model = model or (output if (output / BUNDLE.manifest).exists() else DEFAULT_BUNDLE)
+        model = _first_model(model, output)
         if remove:
             remove_studies(model, listed_studies(data), output, encoder)
         else:
@@ -673,6 +672,12 @@ def doctor(
             typer.echo(msgspec.json.encode(check) if format is Format.json else line)
         if "fault" in statuses:
             raise typer.Exit(1)
+
+
+def _first_model(model: Path | None, output: Path) -> Path:
+    from kgrrg_sdk.bundle import BUNDLE, DEFAULT_BUNDLE
+
+    return model or (output if (output / BUNDLE.manifest).exists() else DEFAULT_BUNDLE)
 
 
 def _listed(names: str) -> list[str]:

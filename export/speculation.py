@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import combinations, islice
 
 import numpy as np
@@ -15,7 +16,8 @@ from kgrrg_sdk.decoding.search import run_searches
 from kgrrg_sdk.decoding.speculation import ROW_COST, NgramTable, as_bits
 from kgrrg_sdk.findings.calls import decide
 from kgrrg_sdk.knowledge.evidence import retrieve
-from kgrrg_sdk.writing.plan import Point, states_of
+from kgrrg_sdk.text.vocabulary import STOP
+from kgrrg_sdk.writing.plan import plan_of, states_of
 
 _DRAWS, _MOST_DRAFTS, _DRAFTS_A_KIND, _TRIALS = 5000, 600, 8, 20
 _MOST_DENIALS = 255  # of a section
@@ -63,18 +65,20 @@ def learn_speculation(bundle: Bundle, backend: Backend, visual_tokens: Floats) -
 def _denials(bundle: Bundle, backend: Backend, study: FusionInput) -> Iterator[tuple[int, Prefix]]:
     """How the plain style denies each set of one section's findings, the smallest sets first."""
     head, decoder = bundle.model.findings, ReportDecoder(bundle.model, None)
-    deniable = [label for label in head.labels if label.rule_out]
-    for section in dict.fromkeys(label.section for label in deniable):
-        names = [label.name for label in deniable if label.section == section]
-        for denied in islice(
-            (own for size in range(len(names)) for own in combinations(names, size + 1)), _MOST_DENIALS
-        ):
-            plan = (Point("absent", section, denied),)
+    normal = plan_of(decide(head, np.zeros(len(head.labels), np.float32)), head.schema)
+    ids = {word: token for token, word in enumerate(bundle.model.vocabulary)}
+    for place, whole in enumerate(normal):
+        subsets = (own for size in range(len(whole.names)) for own in combinations(whole.names, size + 1))
+        for denied in islice(subsets, _MOST_DENIALS):
+            plan = (*normal[:place], replace(whole, names=denied), *normal[place + 1 :])
             (best,) = decoder.decode(
                 backend, [study._replace(findings=states_of(plan, head.schema))], [1], plans=[plan]
             )
-            if best.finished:
-                yield as_bits(name in denied for name in head.schema.names), best.tokens[1:-1]
+            for sentence in best.draft.sentences[place : place + 1]:
+                yield (
+                    as_bits(name in denied for name in head.schema.names),
+                    (*map(ids.__getitem__, sentence), STOP),
+                )
 
 
 def _imagined_studies(bundle: Bundle, visual_tokens: Floats, seed: int) -> Iterator[FusionInput]:

@@ -213,7 +213,13 @@ class Report:
         if any(finding.pathology for finding in present):
             return "abnormal"
         calls = {finding.call for finding in findings} - {"not_assessed"}
-        is_doubted = self.warnings or self.gate_overridden or any(finding.present for finding in findings)
+        # A reader may have added what the labeller does not know.
+        is_doubted = (
+            self.warnings
+            or self.gate_overridden
+            or self.is_edited
+            or any(finding.present for finding in findings)
+        )
         return "routine" if calls == {"absent"} and not is_doubted else "indeterminate"
 
     @property

@@ -86,7 +86,7 @@ class Reporter:
         if expect_hash is not None:
             bundle.expect(expect_hash)
         #: The model's findings, with the site's codes and choice of critical ones.
-        self.schema = with_site_choices(bundle.model.findings.schema, critical, codes)
+        self.schema = with_site_choices(bundle.model.findings, critical, codes)
         self.template = (
             Template.load(template) if isinstance(template, str | os.PathLike) else template or Template()
         )

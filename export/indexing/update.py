@@ -162,8 +162,8 @@ def _write(
                 (folder / name).write_bytes(msgspec.json.encode(content))
         BUNDLE.seal(folder, bundle.manifest)
     logger.info(
-        "the index has %d studies (%d added since training), %d entities and %d triplets; %d of your studies correct "
-        "its probabilities",
+        "the index has %d studies with reports (%d of them yours), %d entities and %d triplets; "
+        "%d of your studies correct its probabilities",
         len(knowledge.index.study_ids),
         len(additions.studies),
         len(knowledge.graph.entities),

@@ -73,7 +73,7 @@ class NgramTable:
 
     def with_denials(self, denials: Mapping[int, Prefix]) -> "NgramTable":
         """The same, with the sentence in which the decoder denies each set of findings, as bits."""
-        added = {
+        added: dict[Key, tuple[int, float]] = {
             (findings, _ANY, place, _ANY, _ANY): (token, 1.0)
             for findings, sentence in denials.items()
             for place, token in enumerate(sentence)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
+from kgrrg_sdk.description import FindingHead
 from kgrrg_sdk.errors import SettingsError
 from kgrrg_sdk.findings.schema import NO_FINDING, Concept, Schema
 
@@ -19,8 +20,9 @@ Codes: TypeAlias = Mapping[str, Concept] | str | os.PathLike[str]
 _TEXT, _SCHEME = re.compile(r"[^\\\x00-\x1f]{1,64}"), re.compile(r"[\w.-]{1,16}", re.ASCII)
 
 
-def with_site_choices(schema: Schema, critical: Collection[str] | None, codes: Codes | None) -> Schema:
-    """`schema` as the site wants it. Raises `SettingsError`."""
+def with_site_choices(head: FindingHead, critical: Collection[str] | None, codes: Codes | None) -> Schema:
+    """The schema of `head`, as the site wants it. Raises `SettingsError`."""
+    schema = head.schema
     if isinstance(critical, str):
         raise TypeError("critical takes a list of findings' names")
     if isinstance(codes, str | os.PathLike):
@@ -28,6 +30,10 @@ def with_site_choices(schema: Schema, critical: Collection[str] | None, codes: C
     codes, names = codes or {}, [name for name in schema.names if name != NO_FINDING]
     if unknown := sorted({*(critical or ()), *codes} - set(names)):
         raise SettingsError(f"the model has no finding {unknown[0]!r}; it has {', '.join(names)}")
+    if blind := [
+        label.name for label in head.labels if label.name in (critical or ()) and not label.assessed
+    ]:
+        raise SettingsError(f"the model does not assess {blind[0]}, so no study would be critical for it")
     for name, code in codes.items():
         if not (
             _TEXT.fullmatch(code.value) and _TEXT.fullmatch(code.meaning) and _SCHEME.fullmatch(code.scheme)

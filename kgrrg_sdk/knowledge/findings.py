@@ -77,7 +77,9 @@ class FindingKnowledge:
         own = np.array([mentions(entity) for entity in entities])
         sources, relations, targets = graph.triplets.T
         bears = (own[sources] | own[targets]) & ~(denied[sources] | denied[targets]) & (relations != _MODIFY)
-        return tuple(map(graph.triplet, np.flatnonzero(bears).tolist()))
+        found = map(graph.triplet, np.flatnonzero(bears).tolist())
+        # An effusion that is pericardial is not the finding.
+        return tuple(t for t in found if t.relation != "located_at" or mentions(f"{t.target} {t.source}"))
 
     def _find_related(self, name: str) -> list[int]:
         """The labels of its parents and children, and of the findings at the other ends of its triplets."""

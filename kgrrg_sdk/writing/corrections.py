@@ -15,8 +15,12 @@ _FOREIGN_DENIAL = re.compile(
     re.I,
 )
 _ALL_NORMAL = re.compile(
-    r"\b(?:normal|unremarkable|negative)\b|\bno (?:\w+ ){0,3}(?:abnormalit|disease|finding|process)", re.I
+    r"(?:^|[.\n] *)(?:(?:normal|unremarkable|negative)(?: (?:chest|study|exam\w*|radiograph\w*|x-ray))*(?:\.|$)"
+    r"|no (?:(?:acute|active|definite|significant|radiographic|evidence of|(?:cardio)?pulmonary) )*"
+    r"(?:abnormalit|disease|finding|process))",
+    re.I,
 )
+_RATIO = re.compile(r"\b0\.\d\d\b")
 _PLACES = {
     "left": r"left|lt|l[ul]l|lingula\w*",
     "right": r"right|rt|r[uml]l",
@@ -64,7 +68,10 @@ def as_stated(report: Report) -> Report:
     if (normal := findings.get(NO_FINDING)) and normal.present != is_normal:
         findings[NO_FINDING] = replace(normal, present=is_normal, call="absent", edited=True)
     stated = replace(report, findings=tuple(findings.values()), drafted=drafted)
-    if not keeps_impression and _summed_up(stated, readings[0]) != _summed_up(report, before):
+    has_lost_ratio = not set(_RATIO.findall(report.impression)) <= set(_RATIO.findall(report.text))
+    if not keeps_impression and (
+        has_lost_ratio or _summed_up(stated, readings[0]) != _summed_up(report, before)
+    ):
         stated = replace(stated, impression="")
     if report.text == " ".join(sentence.text for sentence in report.sentences):
         return stated

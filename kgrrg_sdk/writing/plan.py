@@ -16,6 +16,7 @@ STATES = 6
 
 _STATE_OF = {"absent": DENIED, "indeterminate": HEDGED, "present": STATED}
 _SAME_PLACE = 0.25
+_FAINT = 0.1  # A rare finding has a low threshold.
 _HEDGED_SHARE = 0.5  # of a critical finding's threshold, from which it is said not to be excluded
 
 
@@ -29,6 +30,9 @@ class Point:
     beside: tuple[str, ...] = ()  # further findings at the same place
     side: Side | None = None
     zone: Zone | None = None
+    possibly: tuple[
+        str, ...
+    ] = ()  # kinds of the first finding that are called present, but on little evidence
 
 
 Plan = tuple[Point, ...]
@@ -64,8 +68,11 @@ def _statements(present: Sequence[Finding], section: str, schema: Schema) -> Ite
             groups.append([finding])
     for lead, *others in sorted(groups, key=lambda group: schema.names.index(group[0].name)):
         implied = schema[lead.name].parents
-        beside = tuple(finding.name for finding in others if finding.name not in implied)
-        yield Point("present", section, (lead.name,), beside, lead.side, lead.zone)
+        possibly = tuple(
+            f.name for f in others if lead.name in schema[f.name].parents and f.probability < _FAINT
+        )
+        beside = tuple(finding.name for finding in others if finding.name not in (*implied, *possibly))
+        yield Point("present", section, (lead.name,), beside, lead.side, lead.zone, possibly)
 
 
 def _joins(finding: Finding, group: Sequence[Finding], schema: Schema) -> bool:

@@ -39,12 +39,12 @@ def plain_prose(
         written[point.section].append(to_prose([_placed(words, point, schema).split()]))
     for name, section in template.sections.items():
         calls = {f.call for f in findings if schema[f.name].section == name and f.assessed and f.threshold}
-        if section.normal and calls == {"absent"}:
+        is_suspected = any(f.present for f in findings if schema[f.name].section == name)
+        if section.normal and calls == {"absent"} and not is_suspected:
             written[name] = [section.normal]
-    if (ratio := measurements.get("cardiothoracic_ratio")) is not None:
-        caveat = " on this AP view, which magnifies the heart" * bool(measurements.get("magnified"))
-        disagrees = ratio < _USUAL_RATIO and any(p.call == "present" and _ENLARGED in p.names for p in plan)
-        written[HEART].append(f"The cardiothoracic ratio is {'only ' * disagrees}{ratio:.2f}{caveat}.")
+    if measurements:
+        is_enlarged = any(point.call == "present" and _ENLARGED in point.names for point in plan)
+        written[HEART].append(_ratio(measurements, is_enlarged))
     if not written:
         written[OTHER_SECTION].append(_NOTHING_TO_SAY)
     ordered = _in_order(written, template)
@@ -79,8 +79,16 @@ def impression_of(plan: Plan, findings: Sequence[Finding], schema: Schema, measu
     if looks_enlarged(measurements) and not any(
         f.name == _ENLARGED and f.call == "present" for f in findings
     ):
-        sentences.append(f"The cardiothoracic ratio is {measurements['cardiothoracic_ratio']:.2f}.")
+        sentences.append(_ratio(measurements, is_enlarged=False))
     return " ".join(sentences)
+
+
+def _ratio(measurements: Measurements, is_enlarged: bool) -> str:
+    ratio = measurements["cardiothoracic_ratio"]
+    caveat = " on this AP view, which magnifies the heart" * bool(measurements.get("magnified"))
+    return (
+        f"The cardiothoracic ratio is {'only ' * (is_enlarged and ratio < _USUAL_RATIO)}{ratio:.2f}{caveat}."
+    )
 
 
 def _without_findings(findings: Sequence[Finding], schema: Schema) -> list[str]:
@@ -109,7 +117,7 @@ def _placed(words: Words, point: Point, schema: Schema) -> str:
         text += f" in the {side or ''} {zone} zone"
     elif side:
         text += f" on the {side}"
-    return text + "," * bool(point.beside) + _beside(point, schema)
+    return text + "," * bool(point.beside or point.possibly) + _beside(point, schema)
 
 
 def _beside(point: Point, schema: Schema) -> str:
@@ -118,6 +126,7 @@ def _beside(point: Point, schema: Schema) -> str:
         f.statement.removeprefix("there is ") if EXISTENTIAL.fullmatch(f.statement) else f.words
         for f in findings
     ]
+    nouns += (f"possible {noun_of(schema[name])}" for name in point.possibly)
     return f" with {listed(nouns, 'and')}" if nouns else ""
 
 

@@ -17,7 +17,7 @@ import pytest
 from calls import seeing
 from dicom_files import REAL_CHEST, save_dicom
 from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT, load_checkpoint
-from kgrrg_sdk import BundleError, KgrrgError, Reporter, find_studies, label_report
+from kgrrg_sdk import BundleError, KgrrgError, Reporter, find_studies
 from kgrrg_sdk.bundle import BUNDLE, DEFAULT_BUNDLE, DEFAULT_MODEL, Bundle
 from kgrrg_sdk.findings.schema import STANDARD
 from kgrrg_sdk.text.labeller import asserted_findings
@@ -59,8 +59,8 @@ def test_each_sentence_names_the_unassessed_findings_that_it_speaks_of(reporter,
 def test_the_sensitive_operating_point_only_adds_findings(reporter, chest):
     balanced, sensitive = reporter.generate(chest), Reporter(operating_point="sensitive").generate(chest)
     usual, more = ({f.name for f in report.findings if f.present} for report in (balanced, sensitive))
-    stated = {
-        name for name, status in label_report(sensitive.text, sensitive.schema).items() if status == "present"
+    stated = asserted_findings(sensitive.text, sensitive.schema) - {
+        f.name for f in sensitive.findings if not f.present
     }
     assert usual < more == stated | (more & {*sensitive.not_assessed})
     assert [f.probability for f in balanced.findings] == [f.probability for f in sensitive.findings]

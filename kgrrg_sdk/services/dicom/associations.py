@@ -48,6 +48,7 @@ class _Server(ThreadedAssociationServer):
         if not (exclusive := getattr(socket, "SO_EXCLUSIVEADDRUSE", None)):
             super().server_bind()
             return
+        assert self.socket
         self.socket.setsockopt(socket.SOL_SOCKET, exclusive, 1)
         self.socket.settimeout(self.ae.network_timeout)
         self.socket.bind(self.server_address)
@@ -56,7 +57,8 @@ class _Server(ThreadedAssociationServer):
 
 class _Entity(AE):
     def make_server(self, *arguments: Any, **options: Any) -> Any:
-        return super().make_server(*arguments, **options | {"server_class": _Server})
+        options["server_class"] = _Server
+        return super().make_server(*arguments, **options)
 
 
 def application_entity(title: str) -> AE:

@@ -31,7 +31,10 @@ def new_documents(
     report = outcome.report
     images = Unchanged.of(report) if report else None
     facts = _facts(report, images) if report and images else (outcome.status, outcome.reason)
-    basis, documents = hashlib.sha256(repr((sorted(job.images), *facts)).encode()).hexdigest(), []
+    basis, documents = (
+        hashlib.sha256(repr((sorted(job.images), *facts)).encode()).hexdigest(),
+        list[Document](),
+    )
     for kind in kinds:
         if (last := job.last_documents.get(kind)) and last.basis == basis:
             continue

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pydicom
 import pytest
 
-from calls import calls_of, with_effusion
+from calls import calls_of, seeing, with_effusion
 from dicom_files import REAL_CHEST
 from kgrrg_sdk import formats
 from kgrrg_sdk.formats.notices import EDITED
@@ -61,6 +61,20 @@ def test_a_finding_that_is_taken_out_is_not_thereby_absent(report):
 def test_another_side_takes_the_models_place_away(report):
     (effusion,) = [f for f in report.edited(text="Left pleural effusion.").findings if f.name == "effusion"]
     assert (effusion.present, effusion.side, effusion.regions) == (True, None, ())
+
+
+@pytest.mark.parametrize(
+    "impression", ["Heart size normal.", "Lines in normal position.", "No acute bony abnormality."]
+)
+def test_one_normal_organ_puts_nothing_in_doubt(report, impression):
+    assert report.edited(impression=impression).priority == "abnormal"
+
+
+def test_what_the_labeller_does_not_know_is_not_routine(reporter):
+    with seeing():
+        normal = reporter.generate(REAL_CHEST)
+    edited = normal.edited(f"{normal.text} There is free air under the diaphragm.")
+    assert (normal.priority, edited.priority) == ("routine", "indeterminate")
 
 
 def test_a_denial_in_another_language_is_no_critical_result(report):

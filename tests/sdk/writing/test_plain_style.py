@@ -111,6 +111,7 @@ def test_places_and_numbers_are_copied_in_and_the_urgent_comes_first(reporter):
     text, impression = written(reporter, findings, {"cardiothoracic_ratio": 0.456, "magnified": True})
     (lungs,) = [sentence for sentence in text.split(". ") if "opacity" in sentence]
     assert all(words in lungs for words in ("in the left lower zone", "consolidation", "atelectasis"))
+    assert lungs.endswith("with atelectasis and possible consolidation")
     assert "There is a right pneumothorax." in text
     assert "ratio is 0.46 on this AP view" in text
     assert impression.startswith("Right pneumothorax. Left lower zone")
@@ -193,8 +194,9 @@ def test_a_site_chooses_critical_findings_and_codes_and_pins_the_bundle(reporter
     assert (coding["system"], coding["code"], calls_of(report)["effusion"]) == (own.system, "R42", "present")
     with pytest.raises(BundleError, match=reporter.bundle_hash[:12]):
         Reporter(device="cpu", expect_hash="0" * 12)
-    with pytest.raises(SettingsError, match="no finding 'ptx'"):
-        Reporter(device="cpu", critical=["ptx"])
+    for name, words in (("ptx", "no finding 'ptx'"), ("fracture", "does not assess fracture")):
+        with pytest.raises(SettingsError, match=words):
+            Reporter(device="cpu", critical=[name])
 
 
 def test_identifiers_are_in_json_only_if_asked_for(chest, tmp_path):
