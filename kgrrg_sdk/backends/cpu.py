@@ -21,8 +21,8 @@ Arrays = Mapping[str, NDArray[Any]]
 _MORE_SLOTS = 48
 # Up to this width the decoder's products are so small that waking other threads costs what they save.
 _NARROW = 256
-# ONNX Runtime keeps the memory of its largest run, and more images at once are no faster.
-_MOST_IMAGES = 16
+# ONNX Runtime keeps the memory of its largest run, and more images at once leave the cache and are slower.
+_MOST_IMAGES = 2
 
 
 class CpuBackend:
