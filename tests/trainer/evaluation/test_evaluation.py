@@ -94,7 +94,9 @@ def test_defects(text, expected):
 
 
 def test_the_command_prints_and_writes_the_controls(tiny_data, tiny_bundle, tmp_path):
+    """In the free style, since this model has too few positives to assess anything."""
     arguments = ["evaluate", tiny_data, "--model", tiny_bundle, "--output", tmp_path / "out"]
+    arguments += ["--style", "free"]
     printed = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
     result = json.loads((tmp_path / "out" / "evaluation.json").read_text())
     page = (tmp_path / "out" / "evaluation.html").read_text(encoding="utf-8")
