@@ -3,6 +3,7 @@
 Both sides read, gate, retrieve and search with the same code and threads. PyTorch runs the shipped weights,
 and the paper's network with random ones for as many tokens as the shipped model wrote. That network also goes
 through export and the SDK, for 35 tokens and without speculation, since random weights write nothing to learn.
+The ratios to that network are unsound: its gate takes most of its time, and its plain draft is hardly decoded.
 """
 
 import copy

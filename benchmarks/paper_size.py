@@ -29,6 +29,7 @@ def save_paper_size(folder: Path, studies: Sequence[Sequence[Path]]) -> None:
     shipped, config = load_checkpoint(), PRESETS["paper"]
     size, given = config.vision.image_size, shipped.record
     sizes = Sizes(_VOCABULARY, given.sizes.general_entities, given.sizes.encoder_width, len(studies))
+    sizes = replace(sizes, labels=given.sizes.labels)
     model = ReportModel(config, sizes).eval()
     for layer in model.vision.modules():
         if isinstance(layer, nn.BatchNorm2d):

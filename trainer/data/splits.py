@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.errors import DataError
 
@@ -27,6 +25,8 @@ def with_made_split(studies: Sequence[Study]) -> list[Study]:
 
 def linked_patients(studies: Sequence[Study], files: Mapping[Path, str]) -> dict[str, str]:
     """For each patient, the first one that a chain of shared images leads to. `files` tells images apart."""
+    from scipy.cluster.hierarchy import DisjointSet  # a plain install can read a given split without it
+
     groups, owner = DisjointSet(study.patient for study in studies), dict[str, str]()
     for study in studies:
         for path in study.images:
