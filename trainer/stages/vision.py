@@ -90,7 +90,8 @@ class VisionTrainer:
             ]
         )
         marks = image_marks(studies, self.schema) if network.detail else {}
-        lessons = Lessons(self.images, targets, marks, collection_of, network.shrink)
+        frontals = frozenset(path for study in studies for path in study.frontals if network.detail)
+        lessons = Lessons(self.images, targets, marks, collection_of, network.shrink, self.schema, frontals)
         wanted, members = torch.stack([targets[p] for p in paths]), torch.tensor([*collection_of.values()])
         weights = torch.ones(wanted.shape[1], device=accelerator().device)
         weights[len(self.schema) :] = _CODE_WEIGHT

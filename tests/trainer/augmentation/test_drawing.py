@@ -1,0 +1,60 @@
+"""What is drawn on training films, and what that does to their labels."""
+
+import numpy as np
+import pytest
+import torch
+
+import phantoms
+from kgrrg.trainer.augmentation.devices import with_devices
+from kgrrg.trainer.augmentation.nodules import with_nodule
+from kgrrg.trainer.data.study import Study
+from kgrrg.trainer.engine.workspace import Workspace
+from kgrrg.trainer.stages.images import load_images
+from kgrrg.trainer.stages.lessons import Lessons
+from kgrrg_sdk.findings.schema import STANDARD
+from kgrrg_sdk.imaging.preprocess import prepare
+
+NODULE, DEVICES = map(STANDARD.names.index, ("lung_lesion", "support_devices"))
+
+
+@pytest.fixture
+def film(chest):
+    torch.manual_seed(0)
+    return torch.from_numpy(prepare(chest, 160).pixels)[None]
+
+
+def test_devices_are_thin_and_bright_and_follow_the_seed(film):
+    shadows = torch.stack([with_devices(film) - film for _ in range(40)])
+    assert shadows.min() == 0
+    assert 0.01 < (shadows > 0.05).float().mean() < 0.1
+    torch.manual_seed(0)
+    assert torch.equal(with_devices(film) - film, shadows[0])
+
+
+def test_a_nodule_lies_in_a_lung_and_in_its_mask(film):
+    sides = set()
+    for _ in range(40):
+        changed, mask = with_nodule(film)
+        assert not (changed != film)[mask == 0].any()
+        assert (changed - film).max() > 0.05
+        assert film[mask == 1].mean() < 0.1
+        sides.add(bool(mask.nonzero()[0, 2] < 80))
+    assert len(sides) == 2
+    assert with_nodule(torch.zeros(1, 160, 160)) is None
+
+
+@pytest.mark.parametrize(("label", "is_frontal"), [(0.0, True), (0.0, False), (np.nan, True)])
+def test_a_nodule_is_drawn_only_where_its_label_and_mark_can_be_true(chest, tmp_path, label, is_frontal):
+    path = phantoms.save_png(tmp_path / "film.png", chest)
+    study = Study("1", "1", "train", (path,), (), "", "", frozenset(), frozenset())
+    targets = torch.zeros(len(STANDARD))
+    targets[NODULE] = label
+    images = load_images([study], 64, Workspace(tmp_path / "work"))
+    lessons = Lessons(images, {path: targets}, {}, {path: 0}, 1, STANDARD, frozenset([path] * is_frontal))
+    torch.manual_seed(0)
+    lesson = lessons.load(64, [path] * 120)
+    with_one = (lesson.targets[:, NODULE] == 1).nonzero()[:, 0].tolist()
+    assert bool(with_one) == (is_frontal and label == 0)
+    assert lesson.marked.tolist() == [[row, NODULE] for row in with_one]
+    assert 20 < lesson.targets[:, DEVICES].isnan().sum() < 60
+    assert targets.nansum() == 0
