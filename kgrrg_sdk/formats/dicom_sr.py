@@ -45,14 +45,15 @@ def to_sr(report: Report, images: Images = None, *, replaces: bytes | None = Non
     """
     filing = Filing(report, images, _SERIES_NUMBER, replaces)
     with guarded(UNCARRIED):
-        return saved_sr(sr.EnhancedSR, filing, _content(filing), "Unverified AI draft")
+        root = sr.ContainerContentItem(codes.LN.DiagnosticImagingReport, False, template_id="2000")
+        outline = with_children(root, *_sources(filing))
+        return saved_sr(sr.EnhancedSR, filing, outline, "Unverified AI draft", _items(filing))
 
 
-def _content(filing: Filing) -> sr.ContentItem:
+def _items(filing: Filing) -> tuple[sr.ContentItem, ...]:
     report = filing.report
     summary = notices.headline(report), f"Priority: {report.priority}."
-    return with_children(
-        sr.ContainerContentItem(codes.LN.DiagnosticImagingReport, False, template_id="2000"),
+    return (
         sr.CodeContentItem(codes.DCM.ProcedureReported, code_of(CHEST_X_RAY), MODIFIES),
         *sr.LanguageOfContentItemAndDescendants(sr.CodedConcept("en", "RFC5646", "English")),
         *observer_of(report),
@@ -66,9 +67,8 @@ def _content(filing: Filing) -> sr.ContentItem:
     )
 
 
-def _findings(filing: Filing, text: str) -> Iterator[sr.ContentItem]:
-    report = filing.report
-    sources = (
+def _sources(filing: Filing) -> Iterator[sr.ContentItem]:
+    return (
         sr.ImageContentItem(
             codes.DCM.SourceOfMeasurement,
             image.SOPClassUID,
@@ -77,7 +77,11 @@ def _findings(filing: Filing, text: str) -> Iterator[sr.ContentItem]:
         )
         for image in filing.cited.values()
     )
-    yield with_children(text_item(codes.DCM.Finding, text), *sources)
+
+
+def _findings(filing: Filing, text: str) -> Iterator[sr.ContentItem]:
+    report = filing.report
+    yield with_children(text_item(codes.DCM.Finding, text), *_sources(filing))
     yield from (_coded(f, report.schema[f.name]) for f in notices.shown_findings(report) if f.assessed)
     yield from (
         text_item(codes.DCM.Comment, line) for line in notices.travelling_notices(report, filing.warnings)

@@ -1,5 +1,7 @@
 """What our two Structured Reports share."""
 
+from collections.abc import Sequence
+
 from highdicom import sr
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
@@ -16,9 +18,17 @@ MODIFIES = sr.RelationshipTypeValues.HAS_CONCEPT_MOD
 
 
 def saved_sr(
-    kind: type[sr.EnhancedSR | sr.ComprehensiveSR], filing: Filing, content: Dataset, description: str
+    kind: type[sr.EnhancedSR | sr.ComprehensiveSR],
+    filing: Filing,
+    content: Dataset,
+    description: str,
+    items: Sequence[sr.ContentItem] | None = None,
 ) -> bytes:
-    """The file, marked unverified and preliminary."""
+    """The file, marked unverified and preliminary.
+
+    `items` replace those of `content`, which then need only cite the same images. highdicom copies all that it is
+    given and searches it three times, which takes longer than drafting.
+    """
     document = kind(
         evidence=[filing.study, *filing.cited.values()],
         content=content,
@@ -26,6 +36,8 @@ def saved_sr(
         previous_versions=[filing.earlier] if filing.earlier else None,
         **filing.series(description),
     )
+    if items:
+        document.ContentSequence = list(items)
     _drop_from_evidence(document, filing.study)
     return filing.saved(document)
 
