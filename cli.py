@@ -51,6 +51,7 @@ class Device(StrEnum):
     cpu = "cpu"
     cuda = "cuda"
     tensorrt = "tensorrt"
+    openvino = "openvino"
 
 
 class Preset(StrEnum):
@@ -414,6 +415,12 @@ def train(
         str | None,
         Option("--from", help="Fine-tune this checkpoint's folder, or `default`, the packaged one."),
     ] = None,
+    keep_checks: Annotated[
+        bool,
+        Option(
+            "--keep-checks", help="With --from, keep the networks that check a film and outline its organs."
+        ),
+    ] = False,
     epochs: Annotated[int | None, Option(min=1, help="For the image encoder and the decoder alike.")] = None,
     thorough: Annotated[bool, Option("--thorough", help="Cross-validate, and fine-tune longer.")] = False,
     own_words: Annotated[
@@ -460,6 +467,8 @@ def train(
         raise typer.BadParameter(
             "--from takes the preset, backbone, retriever and graph method from its checkpoint"
         )
+    if keep_checks and not start_from:
+        raise typer.BadParameter("--keep-checks needs --from")
     with _plain_errors(extra="train"):
         from kgrrg.trainer import pipeline
         from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT
@@ -492,7 +501,14 @@ def train(
             logging.getLogger("kgrrg").setLevel(logging.ERROR)
         studies = load_all(data, children or (), non_chests or (), sources).under(licence)
         pipeline.train(
-            studies, output, config, name, keep_work, start or default_start(studies, config), graph
+            studies,
+            output,
+            config,
+            name,
+            keep_work,
+            start or default_start(studies, config),
+            graph,
+            keep_checks,
         )
         accelerator().print(output)
         accelerator().end_training()
@@ -758,6 +774,8 @@ def run() -> None:
     """The command, with the arguments of this process."""
     # Start-up makes many objects and no garbage. Searching them, then and at exit, is a tenth of a run.
     gc.set_threshold(200_000)
+    # A thread that comes back from a graph or a socket would wait 5 ms for one that imports or writes DICOM.
+    sys.setswitchinterval(0.001)
     try:
         app()
     finally:
@@ -778,4 +796,4 @@ def run_and_exit() -> None:
 
 
 if __name__ == "__main__":
-    run()
+    run_and_exit()

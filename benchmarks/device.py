@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from kgrrg_sdk import Report, Reporter, StudyFiles, find_studies
+from kgrrg_sdk.backends.choice import GPU_DEVICES
+from kgrrg_sdk.bundle import exported_default
 from radiographs import FULL_SIZE, chest, write_studies
 from timing import arguments, ratio, show, spread, take_turns
 
@@ -100,9 +102,8 @@ def main() -> None:
             stage: spread([report.timings_ms[stage] for report in reports]) for stage in stages
         }
         if reporter.device != "cpu":
-            from kgrrg_sdk.bundle import exported_default
-
-            on_cpu = Reporter(options.model or exported_default("fp16"), "cpu")
+            for_gpu = exported_default("fp16") if reporter.device in GPU_DEVICES else None
+            on_cpu = Reporter(options.model or for_gpu, "cpu")
             result["parity"] = parity(
                 reports, [on_cpu.generate(study.paths, force=True) for study in studies]
             )

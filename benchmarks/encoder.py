@@ -1,42 +1,36 @@
-"""Time the image encoder on a two-view study, beside OpenVINO on the same graph and with the same threads."""
+"""Time the image networks on a two-view study, beside OpenVINO on the same graphs and with the same threads.
 
-import sys
+They are the overview on both views, and the close-up and the surveyor on the frontal.
+"""
+
+from functools import partial
 
 import numpy as np
 
+from kgrrg_sdk.arrays import Floats, Pixels
 from kgrrg_sdk.backends.cpu import CpuBackend
+from kgrrg_sdk.backends.openvino_cpu import OpenVinoBackend
 from kgrrg_sdk.bundle import DEFAULT_BUNDLE, SELF_CHECK_FILE, Bundle
 from timing import arguments, ratio, show, spread, take_turns
 
 
-def main() -> None:
-    options = arguments(__doc__).parse_args()
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It then takes its silent stand-in.
-    import openvino
+def logits_of(backend: CpuBackend, pixels: Pixels) -> Floats:
+    backend.survey(pixels[:1])
+    return np.concatenate([backend.encode(pixels).logits, backend.look_closely(pixels[:1]).logits])
 
-    bundle, core = Bundle(DEFAULT_BUNDLE), openvino.Core()
-    ours, pixels = (
-        CpuBackend(bundle, options.threads),
-        bundle.stored.arrays(SELF_CHECK_FILE)["pixels"].astype(np.float32),
-    )
-    graph = core.read_model(DEFAULT_BUNDLE / "vision.onnx")
-    graph.reshape([1, *pixels.shape])
-    settings = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": options.threads,
-        "ENABLE_HYPER_THREADING": True,
+
+def main() -> None:
+    options, bundle = arguments(__doc__).parse_args(), Bundle(DEFAULT_BUNDLE)
+    pixels = bundle.stored.arrays(SELF_CHECK_FILE)["pixels"].astype(np.float32)
+    # Left to itself, OpenVINO takes bf16 where the CPU has that. The device does not, and so a peer of each kind runs.
+    backends = {
+        "kgrrg": CpuBackend(bundle, options.threads),
+        "openvino": OpenVinoBackend(bundle, options.threads, precision=None),
+        "openvino_fp32": OpenVinoBackend(bundle, options.threads),
     }
-    # Left to itself, it takes bf16 where the CPU has that.
-    peers = {
-        name: core.compile_model(graph, "CPU", settings | own).create_infer_request()
-        for name, own in (("openvino", {}), ("openvino_fp32", {"INFERENCE_PRECISION_HINT": "f32"}))
-    }
-    errors = {
-        name: np.abs(peer.infer(pixels[None])["logits"][0] - ours.encode(pixels).logits).max()
-        for name, peer in peers.items()
-    }
-    contenders = {name: lambda _, peer=peer: peer.infer(pixels[None]) for name, peer in peers.items()}
-    times = take_turns({"kgrrg": lambda _: ours.encode(pixels), **contenders}, range(120), turn=30)
+    contenders = {name: partial(logits_of, backend) for name, backend in backends.items()}
+    times, peers = take_turns(contenders, [pixels] * 120, turn=20), list(backends)[1:]
+    errors = {name: np.abs(contenders[name](pixels) - contenders["kgrrg"](pixels)).max() for name in peers}
     result = {
         "ms": {name: spread(values) for name, values in times.items()},
         "speedup_over_openvino": min(ratio(times[name], times["kgrrg"]) for name in peers),

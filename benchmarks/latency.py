@@ -1,9 +1,8 @@
 """Time two-view studies, from 256 px files to text at beam 3, beside eager PyTorch without a cache.
 
 Both sides read, gate, retrieve and search with the same code and threads. PyTorch runs the shipped weights,
-and the paper's network with random ones for as many tokens as the shipped model wrote. That network also goes
+and the paper's network with random ones for as many tokens as the shipped model's draft has. That network also goes
 through export and the SDK, for 35 tokens and without speculation, since random weights write nothing to learn.
-The ratios to that network are unsound: its gate takes most of its time, and its plain draft is hardly decoded.
 """
 
 import copy
@@ -23,22 +22,25 @@ from kgrrg.trainer.model.eager import EagerBackend
 from kgrrg_sdk import Reporter
 from kgrrg_sdk.bundle import BUNDLE, DEFAULT_BUNDLE, SPECULATION_FILE, Bundle
 from kgrrg_sdk.decoding.speculation import NgramTable
+from kgrrg_sdk.description import Style
 from kgrrg_sdk.pipeline import Pipeline, Request
 from paper_size import save_paper_size
 from timing import arguments, ratio, show, spread, take_turns
 
 Views = Sequence[Path]
 
+_GRAPH_STAGES = ("gate", "vision", "fuse", "decode")
 
-def eager(checkpoint: Checkpoint, bundle: Bundle, tokens: int | None = None) -> Pipeline:
+
+def eager(checkpoint: Checkpoint, bundle: Bundle, threads: int, tokens: int | None = None) -> Pipeline:
     if tokens:
         bundle, model = copy.copy(bundle), bundle.model
         bundle.model = replace(model, max_tokens=tokens, decoding=replace(model.decoding, min_tokens=tokens))
-    return Pipeline(EagerBackend(checkpoint.model), bundle, speculate=False)
+    return Pipeline(EagerBackend(checkpoint.model), bundle, speculate=False, threads=threads)
 
 
-def timings(pipeline: Pipeline, views: Views) -> Mapping[str, float]:
-    (report,) = pipeline.run([Request(views, 3, True)])
+def timings(pipeline: Pipeline, views: Views, style: Style = "free") -> Mapping[str, float]:
+    (report,) = pipeline.run([Request(views, 3, True, style)])
     if isinstance(report, Exception):
         raise report
     assert len(report.views) == 2
@@ -59,6 +61,7 @@ def main() -> None:
     keep_freed_memory()  # favours PyTorch, which allocates at every step
     torch.set_num_threads(options.threads)
     reporter, shipped = Reporter(device="cpu", threads=options.threads), load_checkpoint()
+    on_openvino = Reporter(device="openvino", threads=options.threads)
     drafted = ((s.views, reporter.generate(s.views, force=True)) for s in load_iu(options.data).split("test"))
     lengths = {}
     for views, report in drafted:
@@ -76,13 +79,17 @@ def main() -> None:
             Reporter(work / "bundle", "cpu", threads=options.threads),
         )
         paper_bundle = Bundle(work / "bundle")
-        paper_eager, shipped_eager = eager(paper, paper_bundle), eager(shipped, Bundle(DEFAULT_BUNDLE))
-        as_many_tokens = {views: eager(paper, paper_bundle, tokens) for views, tokens in lengths.items()}
+        paper_eager = eager(paper, paper_bundle, options.threads)
+        shipped_eager = eager(shipped, Bundle(DEFAULT_BUNDLE), options.threads)
+        as_many_tokens = {
+            views: eager(paper, paper_bundle, options.threads, n) for views, n in lengths.items()
+        }
     sides = {
         "shipped_sdk": lambda views: reporter.generate(views, force=True).timings_ms,
-        "shipped_eager": lambda views: timings(shipped_eager, views),
+        "shipped_openvino": lambda views: on_openvino.generate(views, force=True).timings_ms,
+        "shipped_eager": lambda views: timings(shipped_eager, views, "plain"),
         "paper_eager_as_many_tokens": lambda views: timings(as_many_tokens[views], views),
-        "paper_sdk": lambda views: paper_reporter.generate(views, force=True).timings_ms,
+        "paper_sdk": lambda views: paper_reporter.generate(views, force=True, style="free").timings_ms,
         "paper_eager": lambda views: timings(paper_eager, views),
     }
     stages: dict[str, list[Mapping[str, float]]] = {name: [] for name in sides}
@@ -97,6 +104,15 @@ def main() -> None:
             for name, runs in stages.items()
         },
         "shipped_over_the_papers_model": ratio(times["paper_eager_as_many_tokens"], times["shipped_sdk"]),
+        "the_same_on_openvino": ratio(times["paper_eager_as_many_tokens"], times["shipped_openvino"]),
+        "share_of_reading_retrieval_and_glue": round(
+            float(
+                np.median(
+                    [1 - sum(run[s] for s in _GRAPH_STAGES) / run["total"] for run in stages["shipped_sdk"]]
+                )
+            ),
+            3,
+        ),
         "from_the_smaller_model": ratio(times["paper_eager_as_many_tokens"], times["shipped_eager"]),
         "from_the_runtime": ratio(times["shipped_eager"], times["shipped_sdk"]),
         "paper_size_over_eager": ratio(times["paper_eager"], times["paper_sdk"]),

@@ -35,6 +35,8 @@ def save_paper_size(folder: Path, studies: Sequence[Sequence[Path]]) -> None:
         if isinstance(layer, nn.BatchNorm2d):
             layer.weight.clamp_(min=0.1)  # timm starts each residual branch at zero
     model.fusion.general.entities.normal_()
+    # A random one would doubt each image, and send it through the encoder again and again.
+    model.inspector.load_state_dict(shipped.model.inspector.state_dict())
     round_as_stored(model)
     pixels = torch.from_numpy(
         np.array([[prepare(read_image(path), size).pixels for path in views] for views in studies])
@@ -45,6 +47,8 @@ def save_paper_size(folder: Path, studies: Sequence[Sequence[Path]]) -> None:
         image_size=size,
         vocabulary=(*SPECIAL_TOKENS, *(f"w{number}" for number in range(len(SPECIAL_TOKENS), _VOCABULARY))),
         max_tokens=TOKENS,
+        survey=None,
+        learnt_plain_style=False,
         decoding=Decoding(beam=3, min_tokens=TOKENS),
     )
     ranges = activation_ranges(model.vision, pixels[:4].flatten(0, 1)[:, None])

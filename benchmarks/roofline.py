@@ -86,11 +86,15 @@ def main() -> None:
         lambda: [layer.memory_attention.keys_and_values(fused) for layer in model.decoder.stack]
     )
     folded = products_in(model.fusion.general.constants)
+
+    def see() -> object:
+        assert model.surveyor
+        return model.vision(pixels), model.vision.look_closely(pixels[:, 0]), model.surveyor(pixels[:, 0])
+
     least = {
         "read_full_size": 2 * 2 * np.prod(FULL_SIZE) / bytes_a_ms,  # copied from the file, and then summed
         "gate": products_in(lambda: model.inspector.probabilities(pixels[0])) / fp32[1],
-        "vision": products_in(lambda: (model.vision(pixels), model.surveyor and model.surveyor(pixels[:, 0])))
-        / fp32[options.threads],
+        "vision": products_in(see) / fp32[options.threads],
         "retrieve": checkpoint.knowledge.index.log_distributions.nbytes / bytes_a_ms,
         "fuse": (products_in(lambda: model.fusion(*given)) - folded + keys) / int8[1],
         "decode": (products_in(lambda: model.decoder(tokens, fused)) - keys) / int8[1],

@@ -16,6 +16,7 @@ from timing import arguments, show
 ROWS = {
     "A study, beside the paper's model in PyTorch": ("latency", "shipped_over_the_papers_model"),
     "The paper's size, beside itself in PyTorch": ("latency", "paper_size_over_eager"),
+    "The image networks, beside OpenVINO": ("encoder", "speedup_over_openvino"),
     "Greedy decoding, beside CTranslate2": ("decode", "greedy", "speedup_over_ctranslate2"),
     "Beam 3 decoding, beside CTranslate2": ("decode", "beam", "speedup_over_ctranslate2"),
     "Native DICOM, beside pydicom": ("reading", "native", "speedup_over_pydicom"),
@@ -38,7 +39,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="write a PNG file of the ratios here")
     parser.add_argument("--base-python", default=sys.executable, help="of a plain install, for device.py")
     options, results = parser.parse_args(), {}
-    for name in ("device", "reading", "retrieval", "roofline", "decode", "latency"):
+    for name in ("device", "reading", "retrieval", "roofline", "encoder", "decode", "latency"):
         python = options.base_python if name == "device" else sys.executable
         command = [
             python,
@@ -47,7 +48,7 @@ def main() -> None:
             "--threads",
             str(options.threads),
         ]
-        command += [] if name == "reading" else ["--data", options.data]
+        command += [] if name in ("reading", "encoder") else ["--data", options.data]
         results[name] = json.loads(subprocess.check_output(command))
         if not options.json:
             show({name: results[name]}, as_json=False)

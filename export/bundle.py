@@ -21,6 +21,7 @@ from kgrrg_sdk.backends.gpu.engines import EngineStore
 from kgrrg_sdk.backends.self_check import run_self_check
 from kgrrg_sdk.bundle import (
     BUNDLE,
+    CLOSE_UP_GRAPH,
     ENCODER_GRAPH,
     GATE_FILE,
     KNOWLEDGE_FILE,
@@ -85,7 +86,9 @@ def export_bundle(
         }
         np.savez_compressed(folder / SELF_CHECK_FILE, allow_pickle=False, **check)
         one, two = (sample["decoder_step"].inputs["memory_keys_0"].shape[2] for sample in samples[1::-1])
-        manifest = Manifest(checkpoint.record.description, precision, signatures, (one, two), checkpoint.hash)
+        vision, description = checkpoint.model.vision, checkpoint.record.description
+        shares = tuple(round(share, 3) for share in vision.close_up_share.tolist()) if vision.close_up else ()
+        manifest = Manifest(description, precision, signatures, (one, two), checkpoint.hash, shares)
         # Sealed once already, so that the SDK can run what is there so far.
         BUNDLE.seal(folder, manifest)
         bundle = Bundle(folder)
@@ -116,7 +119,9 @@ def _save_graph(
         if precision == "fp16":
             onnx.save(half := to_half(graph), path)
             signature = signature_of(half)
-        elif name == SURVEYOR_GRAPH or (name == "vision" and checkpoint.record.config.vision.places):
+        elif name in (SURVEYOR_GRAPH, CLOSE_UP_GRAPH) or (
+            name == "vision" and checkpoint.record.config.vision.places
+        ):
             # Rounded activations would move a map's peak, and a probability with each small change to the file.
             onnx.save(with_half_weights(graph), path)
         elif name == "vision":

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from kgrrg.export.errors import TracingError
-from kgrrg.export.modules import FusionGraph, InspectorGraph, StepGraph
+from kgrrg.export.modules import CloseUpGraph, FusionGraph, InspectorGraph, StepGraph
 from kgrrg.trainer.errors import first_line
 from kgrrg.trainer.model.network import ReportModel
-from kgrrg_sdk.backends.interface import TOP_K, VISION_OUTPUTS, Rows, Survey
-from kgrrg_sdk.bundle import RETRIEVER_GRAPH, SURVEYOR_GRAPH, Signature, TensorType
+from kgrrg_sdk.backends.interface import TOP_K, VISION_OUTPUTS, CloseUp, Rows, Survey
+from kgrrg_sdk.bundle import CLOSE_UP_GRAPH, RETRIEVER_GRAPH, SURVEYOR_GRAPH, Signature, TensorType
 
 OPSET = 20  # the newest whose every operator TensorRT builds
 
@@ -49,19 +49,18 @@ def graph_specs(model: ReportModel) -> list[GraphSpec]:
         "history": batch | {1: "slots", 2: "slots"}
     }
     entities = batch | {1: "entities"}
-    retriever = (
-        [GraphSpec(RETRIEVER_GRAPH, model.retriever, {"pixels": batch}, ["probabilities"])]
-        if model.retriever
-        else []
-    )
-    surveyor = (
-        [GraphSpec(SURVEYOR_GRAPH, model.surveyor, {"pixels": batch}, list(Survey._fields))]
-        if model.surveyor
-        else []
+    close_up = CloseUpGraph(model.vision) if model.vision.close_up else None
+    optional = (
+        (RETRIEVER_GRAPH, model.retriever, ["probabilities"]),
+        (SURVEYOR_GRAPH, model.surveyor, list(Survey._fields)),
+        (CLOSE_UP_GRAPH, close_up, list(CloseUp._fields)),
     )
     return [
-        *retriever,
-        *surveyor,
+        *(
+            GraphSpec(name, module, {"pixels": batch}, outputs)
+            for name, module, outputs in optional
+            if module
+        ),
         GraphSpec("inspector", InspectorGraph(model.inspector), {"pixels": batch}, ["probabilities"]),
         GraphSpec("vision", model.vision, {"pixels": batch | {1: "views"}}, list(VISION_OUTPUTS)),
         GraphSpec(

@@ -9,6 +9,7 @@ from kgrrg.trainer.model.decoder import Decoder, DecoderLayer
 from kgrrg.trainer.model.inspector import Inspector
 from kgrrg.trainer.model.knowledge import GeneralKnowledge
 from kgrrg.trainer.model.network import ReportModel
+from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg_sdk.arrays import MASKED
 
 
@@ -22,6 +23,18 @@ class InspectorGraph(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         """`pixels` is [batch, size, size]."""
         return self.inspector.probabilities(pixels)
+
+
+class CloseUpGraph(nn.Module):
+    """Apart from the vision graph, so that only the frontal that a study is drafted from pays for it."""
+
+    def __init__(self, vision: VisionEncoder) -> None:
+        super().__init__()
+        self.vision = vision
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """`pixels` is [batch, size, size]."""
+        return self.vision.look_closely(pixels)
 
 
 class FoldedGeneralKnowledge(nn.Module):

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from kgrrg.trainer.checkpoint import Checkpoint
 from kgrrg_sdk.arrays import MASKED, Pixels
-from kgrrg_sdk.backends.interface import VISION_OUTPUTS, Survey
+from kgrrg_sdk.backends.interface import VISION_OUTPUTS, CloseUp, Survey
 from kgrrg_sdk.backends.self_check import SelfCheck
-from kgrrg_sdk.bundle import RETRIEVER_GRAPH, SURVEYOR_GRAPH
+from kgrrg_sdk.bundle import CLOSE_UP_GRAPH, RETRIEVER_GRAPH, SURVEYOR_GRAPH
 from kgrrg_sdk.imaging.preprocess import prepare
 
 
@@ -79,6 +79,9 @@ def make_samples(checkpoint: Checkpoint, batch: int, views: int, rows: int) -> d
     }
     if model.retriever:
         samples[RETRIEVER_GRAPH] = Sample({"pixels": frontal}, {"probabilities": model.retriever(frontal)})
+    if model.vision.close_up:
+        close = dict(zip(CloseUp._fields, model.vision.look_closely(frontal), strict=True))
+        samples[CLOSE_UP_GRAPH] = Sample({"pixels": frontal}, close)
     if model.surveyor:
         surveyed = dict(zip(Survey._fields, model.surveyor(frontal), strict=True))
         samples[SURVEYOR_GRAPH] = Sample({"pixels": frontal}, surveyed)
@@ -96,9 +99,13 @@ def make_self_check(checkpoint: Checkpoint) -> SelfCheck:
     tensors.append(model.inspector.probabilities(pixels[0]))
     tensors.append(torch.cat([model.decoder(tokens, memory).log_softmax(-1) for memory in memories]))
     tensors.append(model.retriever(pixels[0, :1])[0] if model.retriever else torch.empty(0))
-    if model.surveyor:
-        tensors += [output[0] for output in model.surveyor(pixels[0, :1])]
-    return SelfCheck(*(tensor.numpy() for tensor in tensors))
+    of_first_view = {
+        prefix + name: output[0].numpy()
+        for graph, prefix in ((SURVEYOR_GRAPH, ""), (CLOSE_UP_GRAPH, "close_up_"))
+        if graph in samples
+        for name, output in samples[graph].expected.items()
+    }
+    return SelfCheck(*(tensor.numpy() for tensor in tensors))._replace(**of_first_view)
 
 
 def _chest_like(size: int, random: np.random.Generator) -> Pixels:

@@ -4,6 +4,7 @@ import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -46,6 +47,13 @@ def examine(model: Path | None = None) -> Iterator[Check]:
         yield Check("cpu", "ok", f"passed the self-check, with a relative error of {error_size:.1g}")
     except KgrrgError as error:
         yield Check("cpu", "fault", str(error))
+    if find_spec("openvino"):
+        try:
+            yield Check(
+                "openvino", "ok", choose_device(model, "openvino", None).reason.removeprefix("as asked; it ")
+            )
+        except KgrrgError as error:
+            yield Check("openvino", "fault", str(error))
     yield from _check_gpu(model, bundle)
 
 

@@ -1,6 +1,6 @@
 """The whole path of a draft, for a batch of studies on one backend. One study is a batch of one.
 
-read ▶ gate ▶ encode ▶ choose views ▶ classify ▶ survey ▶ call and place ▶ retrieve ▶ decode ▶ write ▶ Report
+read ▶ gate ▶ encode ▶ choose views ▶ look closely ▶ survey ▶ call and place ▶ retrieve ▶ decode ▶ write ▶ Report
 """
 
 import copy
@@ -20,11 +20,11 @@ from kgrrg_sdk.decoding.decoder import ReportDecoder
 from kgrrg_sdk.decoding.speculation import NgramTable
 from kgrrg_sdk.description import OperatingPoint, Style
 from kgrrg_sdk.errors import InputError
-from kgrrg_sdk.findings.calls import decide, looks_enlarged, not_ruled_out, study_probabilities
+from kgrrg_sdk.findings.calls import decide, heat_maps, looks_enlarged, not_ruled_out, study_probabilities
 from kgrrg_sdk.findings.film import Film, read_survey
 from kgrrg_sdk.findings.places import peaks_of, with_places
 from kgrrg_sdk.findings.schema import HEART, Schema
-from kgrrg_sdk.imaging.gate import MIRRORED, Inspection, inspect_images
+from kgrrg_sdk.imaging.gate import MIRRORED, Inspection, gate_distances, inspect_images
 from kgrrg_sdk.imaging.second_look import second_look
 from kgrrg_sdk.knowledge.evidence import retrieve
 from kgrrg_sdk.knowledge.findings import FindingKnowledge
@@ -67,6 +67,7 @@ class _Job:
     read: StudyImages = field(init=False)
     inspections: list[Inspection] = field(init=False)
     features: ViewFeatures = field(init=False)
+    distances: Floats = field(init=False)
     selection: Selection = field(init=False)
     probabilities: Floats = field(init=False)
     places: Floats = field(init=False)
@@ -90,10 +91,13 @@ class Pipeline:
         speculate: bool = True,
         schema: Schema | None = None,
         template: Template | None = None,
+        threads: int = 1,
     ) -> None:
+        self._threads = threads
         self._backend, self._operating_point = backend, operating_point
         self._model, self._bundle_hash = bundle.model, bundle.stored.hash
         self._prototypes, self._knowledge = bundle.prototypes, bundle.knowledge
+        self._close_up_shares = np.array(bundle.manifest.close_up_shares, np.float32)
         table = NgramTable.from_arrays(bundle.stored.arrays(SPECULATION_FILE)) if speculate else None
         self._decoder = ReportDecoder(bundle.model, table)
         self._schema = schema or bundle.model.findings.schema
@@ -105,7 +109,7 @@ class Pipeline:
     def with_threads(self, threads: int) -> "Pipeline":
         """The same on a share of the cores."""
         share = copy.copy(self)
-        share._backend = self._backend.with_threads(threads)
+        share._backend, share._threads = self._backend.with_threads(threads), threads
         return share
 
     def run(self, requests: Sequence[Request]) -> list[Report | Exception]:
@@ -141,13 +145,17 @@ class Pipeline:
         with stopwatch.stage("gate"):
             _each(self._look_again, jobs)
             _each(self._choose_views, jobs)
+        with stopwatch.stage("vision"):
+            _together(self._look_closely, jobs)
         with stopwatch.stage("retrieve"):
             _each(self._classify, jobs)
             _together(self._make_queries, jobs)
         return jobs
 
     def _read(self, job: _Job) -> None:
-        job.read = read_study(job.request.study, self._model.image_size, self._model.least_side)
+        job.read = read_study(
+            job.request.study, self._model.image_size, self._model.least_side, self._threads
+        )
 
     def _inspect(self, jobs: Sequence[_Job]) -> None:
         images = np.stack([image.pixels for job in jobs for image in job.read.images])
@@ -162,23 +170,33 @@ class Pipeline:
 
     def _look_again(self, job: _Job) -> None:
         """Put a part of an image in its place, where a border or a long film misled the gate."""
-        images, embeddings = list(job.read.images), job.features.embedding
+        images, job.distances = (
+            list(job.read.images),
+            gate_distances(job.features.embedding, self._prototypes),
+        )
         for row, (image, first) in enumerate(zip(images, job.inspections, strict=True)):
             if look := second_look(
-                image.displayed, first, embeddings[row], self._backend, self._model, self._prototypes
+                image.displayed, first, job.distances[row], self._backend, self._model, self._prototypes
             ):
-                images[row], job.inspections[row] = (
-                    image.cropped(look.prepared, look.warnings),
-                    look.inspection,
-                )
+                images[row] = image.cropped(look.prepared, look.warnings)
+                job.inspections[row], job.distances[row] = look.inspection, look.distances
                 for old, new in zip(job.features, look.features, strict=True):
                     old[row] = new[0]
         job.read = replace(job.read, images=tuple(images))
 
     def _choose_views(self, job: _Job) -> None:
         job.selection = choose_views(
-            job.read, job.inspections, job.features, self._model, self._prototypes, job.request.force
+            job.read, job.inspections, job.features, job.distances, self._model, job.request.force
         )
+
+    def _look_closely(self, jobs: Sequence[_Job]) -> None:
+        """Mix the close-up's reading into the overview's, for the first view alone."""
+        if self._close_up_shares.size:
+            close = self._backend.look_closely(np.stack([job.selection.frontal for job in jobs]))
+            for job, logits, maps in zip(jobs, *close, strict=True):
+                own = job.selection.features
+                own.logits[0] += self._close_up_shares * (logits - own.logits[0])
+                own.maps[0] += self._close_up_shares * (maps - own.maps[0])
 
     def _classify(self, job: _Job) -> None:
         job.probabilities = study_probabilities(self._model.findings, job.selection.features.logits)
@@ -274,7 +292,10 @@ class Pipeline:
             evidence=job.evidence,
             warnings=(),
             sources=job.read.sources,
-            views=job.selection.views,
+            views=tuple(
+                replace(view, heat_maps=heat_maps(self._model.findings, maps))
+                for view, maps in zip(chosen.views, chosen.features.maps, strict=True)
+            ),
             study_uid=job.read.study_uid,
             gate_overridden=job.selection.gate_overridden,
             model=self._model.name,

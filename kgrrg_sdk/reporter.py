@@ -36,7 +36,8 @@ class Reporter:
 
     Args:
         model: A bundle's folder. The default is the model in the package, which is for research only.
-        device: "cpu", "cuda" or "tensorrt", or "auto" for the best that works. `device_reason` says why.
+        device: "cpu", "openvino", "cuda" or "tensorrt"; or "auto" for a GPU that works, and else "cpu".
+            `device_reason` says why.
         threads: CPU threads for one `generate`, or for `generate_all` or all calls of `attempt` together. The
             default is one for each core.
         operating_point: "balanced" has the best F1. "sensitive" misses fewer of the assessed findings, and
@@ -92,7 +93,12 @@ class Reporter:
         )
         self.template.check(bundle.model.findings)
         self._pipeline: Pipeline | None = imported.result().Pipeline(
-            backend, bundle, operating_point, schema=self.schema, template=self.template
+            backend,
+            bundle,
+            operating_point,
+            schema=self.schema,
+            template=self.template,
+            threads=self._threads,
         )
         self._workers, self._batch_size = worker_count(self._threads), backend.batch_size
         self._batcher: Batcher[Request, Outcome] = Batcher(self._workers, self._batch_size)

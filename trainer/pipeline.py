@@ -51,19 +51,21 @@ def train(
     keep_work: bool = False,
     start_from: Path | None = None,
     graph: Path | None = None,
+    keep_checks: bool = False,
 ) -> None:
     """Train a model on one data set or several, and save it in `output`. The test split is never read.
 
     Progress is kept in the folder `output` + ".work", and the same call resumes from it. Curves go to `output`
     + ".curves". `start_from` is a checkpoint to fine-tune, with a `config` from `kgrrg.trainer.start.settings_of`.
-    `graph` is a table of triplets to use in place of the mined ones.
+    `graph` is a table of triplets to use in place of the mined ones. `keep_checks` keeps the inspector and the
+    surveyor of `start_from`, which a large set would otherwise teach anew.
     """
     CHECKPOINT.check_writable(output)
     data = data if isinstance(data, DataSet) else DataSet.joined(data)
     processes, start = accelerator().num_processes, None
     config = replace(config, batches_a_step=processes * math.ceil(config.batches_a_step / processes))
     if start_from:
-        start = Start(load_checkpoint(start_from), keeps_gate=len(data.labelled().training) < LEAST_ALONE)
+        start = Start(load_checkpoint(start_from), len(data.labelled().training) < LEAST_ALONE, keep_checks)
         data, config = start.inherited(data), start.fitted(config, data)
         gate = "keeping its gate" if start.keeps_gate else "with a new gate"
         logger.info("starting from %s, %s", start.checkpoint.record.description.name, gate)
@@ -249,12 +251,11 @@ def _fit_gate(
         return given.record.description.max_gate_distance, given.record.description.max_lateral_distance
     data, images, workspace = inputs.data, inputs.trainer.images, inputs.trainer.workspace
     config = inputs.trainer.config
-    model.inspector = train_inspector(
-        data.training + [study for study in inputs.unlabelled if study.split != "val"],
-        images,
-        config,
-        workspace,
-    )
+    if inputs.start and inputs.start.keeps_checks:
+        model.inspector = inputs.start.checkpoint.model.inspector
+    else:
+        films = data.training + [study for study in inputs.unlabelled if study.split != "val"]
+        model.inspector = train_inspector(films, images, config, workspace)
 
     def fit() -> Tensors:
         studies = data.with_frontals("train", "extra"), data.with_frontals("val")
@@ -279,7 +280,11 @@ def _fit_surveyor(model: ReportModel, inputs: DecoderInputs) -> SurveyHead | Non
     training, validation = (
         [s for s in chests if s.split in names] for names in (("train", "extra"), ("val",))
     )
-    if start and start.checkpoint.model.surveyor and (start.keeps_gate or not has_outlines(training)):
+    if (
+        start
+        and start.checkpoint.model.surveyor
+        and (start.keeps_gate or start.keeps_checks or not has_outlines(training))
+    ):
         model.surveyor = start.checkpoint.model.surveyor
         return start.checkpoint.record.description.survey
     model.surveyor, head = train_surveyor(

@@ -2,11 +2,13 @@
 
 import copy
 import logging
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
+from kgrrg.trainer.calibration.thresholds import LEAST_POSITIVES
 from kgrrg.trainer.checkpoint import CHECKPOINT, DEFAULT_CHECKPOINT, Checkpoint, Record
 from kgrrg.trainer.config import PRESETS, Config, VisionConfig
 from kgrrg.trainer.data.joining import merged_schema
@@ -24,7 +26,7 @@ logger = logging.getLogger(__name__)
 #: Fewer training studies cannot show a gate the variety of chests, nor their validation split place a threshold.
 LEAST_ALONE = 400
 
-_GENTLER = 0.3  # of the image encoder's learning rate
+_GENTLER, _GENTLER_FOR_MANY, _MANY = 0.3, 0.6, 5000  # of the image encoder's learning rate; and studies
 _FOLDS = 4
 
 
@@ -53,10 +55,14 @@ def default_start(data: DataSet, config: Config) -> Path | None:
 
 @dataclass(frozen=True)
 class Start:
-    """The parent model of a fine-tuning run. With `keeps_gate`, its gate is taken as it is."""
+    """The parent model of a fine-tuning run. With `keeps_gate`, its gate is taken as it is.
+
+    With `keeps_checks`, its inspector and surveyor are, and only what depends on the image encoder is fitted anew.
+    """
 
     checkpoint: Checkpoint
     keeps_gate: bool
+    keeps_checks: bool = False
 
     @property
     def head(self) -> FindingHead:
@@ -82,6 +88,17 @@ class Start:
             else vision.gate_stages
         )
 
+    def needs_teacher(self, data: DataSet) -> bool:
+        """Whether `data` is too thin to teach and measure by itself all that the parent knows."""
+        positives = Counter(name for study in data.with_frontals("val") for name in study.labels)
+        return (
+            self.keeps_gate
+            or bool(set(untaught(data)) & set(self.schema.names) - {NO_FINDING})
+            or any(
+                x.assessed and x.threshold and positives[x.name] < LEAST_POSITIVES for x in self.head.labels
+            )
+        )
+
     def vision(self, schema: Schema) -> VisionEncoder:
         """The parent's image encoder, with an output for each label of `schema`."""
         vision = copy.deepcopy(self.checkpoint.model.vision)
@@ -101,7 +118,8 @@ class Start:
         training, folds = config.vision_training, config.cross_validation
         if self.keeps_gate and len({study.patient for study in data.training}) >= 2 * _FOLDS:
             folds = replace(folds, folds=folds.folds or _FOLDS)
-        training = replace(training, learning_rate=_GENTLER * training.learning_rate)
+        gentler = _GENTLER if len(data.labelled().training) < _MANY else _GENTLER_FOR_MANY
+        training = replace(training, learning_rate=gentler * training.learning_rate)
         return replace(
             config,
             vision_training=training,

@@ -8,7 +8,7 @@ from kgrrg_sdk.bundle import DEFAULT_BUNDLE, Bundle, exported_default
 from kgrrg_sdk.errors import BundleError, DeviceError
 
 GPU_DEVICES = ("tensorrt", "cuda")  # the best first
-DEVICES = ("auto", "cpu", *GPU_DEVICES)
+DEVICES = ("auto", "cpu", "openvino", *GPU_DEVICES)
 
 
 class Choice(NamedTuple):
@@ -26,6 +26,8 @@ def choose_device(model: Path | None, device: str, threads: int | None) -> Choic
     bundle = Bundle(model or DEFAULT_BUNDLE)
     if device in GPU_DEVICES:
         return _open_gpu(device, bundle, is_default=model is None)
+    if device == "openvino":  # Never `auto`'s choice, since it takes seconds to start.
+        return _open_openvino(bundle, threads)
     faults: dict[str, str] = {}
     for gpu_device in GPU_DEVICES if device == "auto" else ():
         if not is_installed(gpu_device):
@@ -77,6 +79,16 @@ def _require_library(gpu_device: str) -> None:
         from kgrrg_sdk.backends.runtime import require_cuda_provider
 
         require_cuda_provider()
+
+
+def _open_openvino(bundle: Bundle, threads: int | None) -> Choice:
+    from kgrrg_sdk.backends.openvino_cpu import OpenVinoBackend
+    from kgrrg_sdk.backends.self_check import run_self_check
+
+    error = run_self_check(backend := OpenVinoBackend(bundle, threads), bundle)
+    return Choice(
+        backend, bundle, f"as asked; it passed the self-check, with a relative error of {error:.1g}"
+    )
 
 
 def _open_gpu(device: str, bundle: Bundle, is_default: bool) -> Choice:

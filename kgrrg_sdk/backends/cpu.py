@@ -10,9 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kgrrg_sdk.arrays import Floats, Pixels
-from kgrrg_sdk.backends.interface import Candidates, FusionInput, Rows, Survey, ViewFeatures, stack_studies
+from kgrrg_sdk.backends.interface import (
+    Candidates,
+    CloseUp,
+    FusionInput,
+    Rows,
+    Survey,
+    ViewFeatures,
+    stack_studies,
+)
 from kgrrg_sdk.backends.runtime import Session, cpu_session
-from kgrrg_sdk.bundle import RETRIEVER_GRAPH, SURVEYOR_GRAPH, Bundle, Signature
+from kgrrg_sdk.bundle import CLOSE_UP_GRAPH, RETRIEVER_GRAPH, SURVEYOR_GRAPH, Bundle, Signature
 from kgrrg_sdk.errors import BundleError
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -39,14 +47,14 @@ class CpuBackend:
         self._graphs = {name: bundle.graph(name) for name in bundle.manifest.drafting_graphs}
         self._sessions: dict[tuple[str, int | None, int], Session] = {}
         for name in self._graphs:
-            self._session(name)
+            self._load(name)
 
     def with_threads(self, threads: int) -> "CpuBackend":
         """See `Backend`. Two threads never finish one graph in half the time, so sharing out does more in all."""
         share = copy.copy(self)
         share._threads = threads
         for name in self._graphs:
-            share._session(name)
+            share._load(name)
         return share
 
     def inspect(self, pixels: Pixels) -> Floats:
@@ -56,6 +64,10 @@ class CpuBackend:
     def query(self, pixels: Pixels) -> Floats:
         """See `Backend`."""
         return self._run_on_images(RETRIEVER_GRAPH, pixels)[0]
+
+    def look_closely(self, pixels: Pixels) -> CloseUp:
+        """See `Backend`."""
+        return CloseUp(*self._run_on_images(CLOSE_UP_GRAPH, pixels))
 
     def survey(self, pixels: Pixels) -> Survey:
         """See `Backend`."""
@@ -77,10 +89,16 @@ class CpuBackend:
 
     def _run_on_images(self, graph: str, pixels: Pixels) -> list[Floats]:
         results = [
-            self._session(graph).run(None, {"pixels": pixels[start : start + _MOST_IMAGES]})
+            self._run(graph, pixels[start : start + _MOST_IMAGES])
             for start in range(0, len(pixels), _MOST_IMAGES)
         ]
         return [np.concatenate(output) for output in zip(*results, strict=True)]
+
+    def _load(self, graph: str) -> None:
+        self._session(graph)
+
+    def _run(self, graph: str, pixels: Pixels) -> list[Floats]:
+        return self._session(graph).run(None, {"pixels": pixels})
 
     def _session(self, name: str) -> Session:
         threads = 1 if name in self._on_one_thread else self._threads
@@ -88,7 +106,7 @@ class CpuBackend:
         key = name, threads, os.getpid()
         if key not in self._sessions:
             try:
-                self._sessions[key] = cpu_session(self._graphs[name], threads, spin=name == "decoder_step")
+                self._sessions[key] = cpu_session(self._graphs[name], threads, spin=True)
             except Exception as error:  # ONNX Runtime's errors share no other base.
                 path = self._bundle.stored.path
                 raise BundleError(f"ONNX Runtime cannot load {name}.onnx of {path}: {error}") from error

@@ -37,6 +37,13 @@ class ViewFeatures(NamedTuple):
     maps: Floats
 
 
+class CloseUp(NamedTuple):
+    """The close-up's outputs, by its graph's names: its own `ViewFeatures.logits` and `maps`."""
+
+    logits: Floats
+    maps: Floats
+
+
 class Survey(NamedTuple):
     """The surveyor's outputs, by its graph's names, a row for each image."""
 
@@ -100,6 +107,9 @@ class Backend(Protocol):
 
     def query(self, pixels: Pixels) -> Floats:
         """The retriever's probabilities for the same, if the model has a retriever."""
+
+    def look_closely(self, pixels: Pixels) -> CloseUp:
+        """The close-up's outputs for the same, if the model has one."""
 
     def survey(self, pixels: Pixels) -> Survey:
         """The surveyor's outputs for the same, if the model has a surveyor."""

@@ -31,6 +31,8 @@ class SelfCheck(NamedTuple):
     query: NDArray[Any]  # the retriever's, for the first view; or empty
     organs: NDArray[Any] | None = None  # the surveyor's, for the first view
     traits: NDArray[Any] | None = None
+    close_up_logits: NDArray[Any] | None = None  # for the first view too
+    close_up_maps: NDArray[Any] | None = None
 
 
 def run_self_check(backend: Backend, bundle: Bundle) -> float:
@@ -63,6 +65,10 @@ def _results(backend: Backend, check: SelfCheck) -> Iterator[tuple[str, NDArray[
                     np.append(organs[others], traits[others]),
                     np.append(check.organs, check.traits),
                 )
+            if check.close_up_logits is not None and check.close_up_maps is not None:
+                close = backend.look_closely(pixels)
+                yield "the close-up", close.logits[others], check.close_up_logits
+                yield "the close-up", close.maps[others], check.close_up_maps
             expected_features = (check.visual_tokens, check.logits, check.embedding, check.maps)
             for actual, expected in zip(backend.encode(pixels), expected_features, strict=True):
                 yield "the vision graph", actual[others:], expected[:views]

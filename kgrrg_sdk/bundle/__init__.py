@@ -2,6 +2,7 @@
 
 from kgrrg_sdk.bundle.contents import BUNDLE, DEFAULT_BUNDLE, DEFAULT_MODEL, Bundle, exported_default
 from kgrrg_sdk.bundle.manifest import (
+    CLOSE_UP_GRAPH,
     ENCODER_GRAPH,
     ENCODER_INPUTS,
     ENCODER_TOKENS,
@@ -23,6 +24,7 @@ from kgrrg_sdk.bundle.manifest import (
 
 __all__ = [
     "BUNDLE",
+    "CLOSE_UP_GRAPH",
     "DEFAULT_BUNDLE",
     "DEFAULT_MODEL",
     "ENCODER_GRAPH",

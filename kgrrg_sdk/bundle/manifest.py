@@ -11,7 +11,7 @@ REPORTS_FILE, THUMBNAILS_FILE, WORDING_FILE = "reports.json", "thumbnails.json",
 GATE_FILE = "gate.npz"
 SPECULATION_FILE = "guesses.npz"
 SELF_CHECK_FILE = "self_check.npz"
-RETRIEVER_GRAPH, SURVEYOR_GRAPH = "retriever", "surveyor"
+CLOSE_UP_GRAPH, RETRIEVER_GRAPH, SURVEYOR_GRAPH = "close_up", "retriever", "surveyor"
 ENCODER_GRAPH, TOKENIZER_FILE = "knowledge_encoder", "tokenizer.json"
 ENCODER_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 ENCODER_TOKENS = 128
@@ -53,6 +53,7 @@ class Manifest:
     graphs: dict[str, Signature]
     memory_lengths: tuple[int, int]  # for one view and for two
     checkpoint_hash: str
+    close_up_shares: tuple[float, ...] = ()  # of each label's logits for the frontal view
 
     @property
     def drafting_graphs(self) -> list[str]:

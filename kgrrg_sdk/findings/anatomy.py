@@ -4,6 +4,7 @@ Every place here is in fractions of the model's input, where the patient's right
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -47,15 +48,15 @@ class Anatomy:
         top, bottom = _span(cells[:, int(left * len(cells)) : int(right * len(cells)) + 1].T)
         return Extent(left, top, right, bottom)
 
-    @property
+    @cached_property
     def lungs(self) -> Extent | None:
         """Of both together. None unless both were found, with clear outlines."""
         one, other = self.extent(LEFT_LUNG), self.extent(RIGHT_LUNG)
-        if not (one and other) or max(map(_blur, self.organs[:HEART])) > _MOST_BLUR:
+        if not (one and other) or max(self._blurs[:HEART]) > _MOST_BLUR:
             return None
         return Extent(*np.minimum(one[:2], other[:2]).tolist(), *np.maximum(one[2:], other[2:]).tolist())
 
-    @property
+    @cached_property
     def is_cut_off(self) -> bool:
         """Whether a lung runs out of the frame."""
         lungs = self.organs[LEFT_LUNG] + self.organs[RIGHT_LUNG] > _INSIDE
@@ -63,10 +64,14 @@ class Anatomy:
             edge.mean() > _LONGEST_CONTACT for edge in (lungs[0], lungs[-1], lungs[:, 0], lungs[:, -1])
         )
 
+    @cached_property
+    def _blurs(self) -> list[float]:
+        return list(map(_blur, self.organs))
+
     def measurements(self, geometry: Geometry, magnified: bool) -> Measurements:
         """The heart's width over the lungs'. Empty if an outline is unclear, or runs out of the frame."""
         heart, lungs = self.extent(HEART), self.lungs
-        if not (heart and lungs) or self.is_cut_off or max(map(_blur, self.organs)) > _MOST_BLUR_TO_MEASURE:
+        if not (heart and lungs) or self.is_cut_off or max(self._blurs) > _MOST_BLUR_TO_MEASURE:
             return Measurements()
         ratio = (heart.right - heart.left) / (lungs.right - lungs.left)
         if not _POSSIBLE_RATIOS[0] < ratio < _POSSIBLE_RATIOS[1]:
@@ -88,7 +93,8 @@ class Anatomy:
 
 def _span(cells: Floats) -> tuple[float, float]:
     """The ends of the run of columns around the fullest one. A cell at an edge counts for the share that it holds."""
-    reach, count = np.pad(cells.max(axis=0), 2), cells.shape[1]
+    reach = np.zeros((count := cells.shape[1]) + 4, np.float32)
+    reach[2:-2] = cells.max(axis=0)
     fullest = 2 + int((cells > _INSIDE).sum(axis=0).argmax())
     outside = np.flatnonzero(reach <= _INSIDE)
     before, after = outside[outside <= fullest].max(), outside[outside >= fullest].min()
@@ -100,7 +106,7 @@ def _span(cells: Floats) -> tuple[float, float]:
 
 
 def _blur(cells: Floats) -> float:
-    return float(cells[cells <= _INSIDE].sum() / cells.sum())
+    return float(cells[cells <= _INSIDE].sum() / max(cells.sum(), 1e-6))
 
 
 def _widest_level(cells: Floats) -> float:

@@ -111,7 +111,8 @@ def _connected(start: NDArray[np.bool_], allowed: NDArray[np.bool_]) -> NDArray[
 
 def _grown(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """With each cell's eight neighbours."""
-    padded = np.pad(cells, 1)
+    padded = np.zeros((len(cells) + 2,) * 2, bool)
+    padded[1:-1, 1:-1] = cells
     rows = padded[:-2] | padded[1:-1] | padded[2:]
     return rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:]
 

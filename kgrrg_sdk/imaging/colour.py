@@ -15,7 +15,7 @@ _COLOURED_SHARE = 0.05  # leaves room for a coloured marker
 def grey_channel(rgb: NDArray[Any]) -> NDArray[Any]:
     """The grey values of `rgb`: [rows, columns, 3]."""
     step = max(1, min(rgb.shape[:2]) // 128)
-    red, green, blue = np.moveaxis(rgb[::step, ::step].astype(np.float32), -1, 0)
+    red, green, blue = np.moveaxis(rgb[::step, ::step], -1, 0).astype(np.float32, order="C")
     brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     if np.mean(brightest - darkest > _TINT * (brightest.max() - darkest.min())) > _COLOURED_SHARE:
         raise UnsuitableImageError(Coded("colour", "the image is in colour, and a radiograph is grey"))

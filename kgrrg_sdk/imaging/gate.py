@@ -92,7 +92,7 @@ def gate_distances(embeddings: Floats, prototypes: Floats) -> Floats:
     """
     lengths = np.maximum(np.linalg.norm(embeddings, axis=-1), 1e-6)
     # Not `@`, for the reason given in `StudyIndex.nearest`.
-    return 1 - np.vecdot(prototypes, embeddings[:, None, None]).max(axis=-1) / lengths[:, None]
+    return 1 - np.vecdot(prototypes[:, :, None], embeddings).max(axis=1).T / lengths[:, None]
 
 
 def judge(inspection: Inspection, distances: Floats, limits: tuple[float, float], header: Header) -> Verdict:

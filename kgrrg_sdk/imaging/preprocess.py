@@ -95,11 +95,17 @@ def within_borders(image: Pixels) -> Window:
 def equalise(image: Pixels) -> Pixels:
     """Map each value to its rank, so that windowing and detector response matter little."""
     low, high = robust_range(image)
-    position = np.clip((image - low) * (_BINS / (high - low)), 0, _BINS - 1e-3)
-    bins = position.astype(np.intp)
+    # In place, since fresh memory for each step costs more than the step.
+    position = np.subtract(image, low, dtype=np.float32)
+    position *= _BINS / (high - low)
+    whole = np.floor(np.clip(position, 0, _BINS - 1e-3, out=position))
+    position -= whole
+    bins = whole.astype(np.intp)
     share = (np.bincount(bins.ravel(), minlength=_BINS) / bins.size).astype(np.float32)
-    below = np.cumsum(share) - share
-    return (2 * (below[bins] + (position - np.floor(position)) * share[bins]) - 1).astype(np.float32)
+    position *= (2 * share).take(bins, out=whole, mode="wrap")
+    position += (2 * (np.cumsum(share) - share)).take(bins, out=whole, mode="wrap")
+    position -= 1
+    return position
 
 
 def robust_range(image: Pixels) -> tuple[float, float]:

@@ -32,6 +32,7 @@ class Look(NamedTuple):
     prepared: Prepared
     inspection: Inspection
     features: ViewFeatures  # of this one image
+    distances: Floats
     verdict: Verdict  # of the pixels alone
     warnings: tuple[Coded, ...] = ()
 
@@ -39,15 +40,15 @@ class Look(NamedTuple):
 def second_look(
     image: Pixels,
     first: Inspection,
-    embedding: Floats,
+    distances: Floats,
     backend: Backend,
     model: ModelDescription,
     prototypes: Floats,
 ) -> Look | None:
-    """A part of the shrunk `image` to use in place of the whole, whose `first` inspection and `embedding` are given."""
+    """A part of the shrunk `image` to use in place of the whole, whose `first` inspection and `distances` are given."""
 
-    def weigh(inspection: Inspection, embedding: Floats) -> Verdict:
-        return judge(inspection, gate_distances(embedding[None], prototypes)[0], model.gate_limits, Header())
+    def weigh(inspection: Inspection, distances: Floats) -> Verdict:
+        return judge(inspection, distances, model.gate_limits, Header())
 
     def look(window: Window) -> Look | None:
         try:
@@ -56,9 +57,10 @@ def second_look(
             return None
         (inspection,) = inspect_images(prepared.pixels[None], backend.inspect)
         features = backend.encode(inspection.pixels[None])
-        return Look(prepared, inspection, features, weigh(inspection, features.embedding[0]))
+        (own,) = gate_distances(features.embedding, prototypes)
+        return Look(prepared, inspection, features, own, weigh(inspection, own))
 
-    before = weigh(first, embedding)
+    before = weigh(first, distances)
     if not before.objection and before.whole and before.distance < _TYPICAL * model.max_gate_distance:
         return None
     if inside := _inside_border(image, before, look):

@@ -40,6 +40,15 @@ def batches_of(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         yield batch
 
 
+def map_in_pairs(function: Callable[..., Result], *columns: Iterable[object]) -> Iterator[Result]:
+    """`map` on this thread and one more, for a few items that are each too large to have many in hand."""
+    with ThreadPoolExecutor(1, "kgrrg") as helper:
+        for first, *second in batches_of(zip(*columns, strict=True), 2):
+            later = [helper.submit(function, *arguments) for arguments in second]
+            yield function(*first)
+            yield from map(Future.result, later)
+
+
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
     """`map` on `workers` threads. `Executor.map` would take all of `items` at once, and hold every result."""
     if workers == 1:

@@ -1,10 +1,10 @@
 """Read the images of one study, and check that they belong together."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from operator import attrgetter
 from typing import cast
 
 import numpy as np
@@ -19,6 +19,7 @@ from kgrrg_sdk.imaging.limits import MAX_STUDY_IMAGES
 from kgrrg_sdk.imaging.preprocess import Prepared, prepare
 from kgrrg_sdk.imaging.reading import peek, read_radiograph
 from kgrrg_sdk.imaging.sources import Readable, Source, detached, is_list_of_sources
+from kgrrg_sdk.scheduling.parallel import map_in_pairs
 from kgrrg_sdk.studies.discovery import find_studies, is_collection
 from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
 from kgrrg_sdk.studies.patients import names_differ, patient_conflicts
@@ -73,21 +74,21 @@ def is_one_study(given: object) -> bool:
 
 def detached_study(study: Study) -> Study:
     """The same study, no longer tied to the caller's objects. See `detached`."""
-
-    def own(source: Source) -> Source:
-        try:
-            return detached(source)
-        except InputError:
-            return source  # Reading it fails the same way, and then names it.
-
     if isinstance(study, StudyFiles):
         return study
     if is_list_of_sources(study):
-        return study if len(study) > MAX_STUDY_IMAGES else list(map(own, study))
-    return own(cast(Source, study))
+        return study if len(study) > MAX_STUDY_IMAGES else list(map(_detached_if_possible, study))
+    return _detached_if_possible(cast(Source, study))
 
 
-def read_study(study: Study, size: int, least_side: int | None = None) -> StudyImages:
+def _detached_if_possible(source: Source) -> Source:
+    try:
+        return detached(source)
+    except InputError:
+        return source  # Reading it fails the same way, and then names it.
+
+
+def read_study(study: Study, size: int, least_side: int | None = None, threads: int = 1) -> StudyImages:
     """Decode each image and prepare it at `size`. Raises `InputError` if they make no usable study.
 
     An image under `least_side`, or else under `size`, is warned of.
@@ -101,15 +102,23 @@ def read_study(study: Study, size: int, least_side: int | None = None) -> StudyI
                 f"{first}a study has 1 to {MAX_STUDY_IMAGES} images, and this one has {len(sources)}",
             )
         )
-    names, images, faults = source_names(sources), [], []
-    for source, name in zip(sources, names, strict=True):
+    names = source_names(sources)
+
+    def read(source: Source, name: str) -> Image | InputError:
+        """Raises the fault of a source that is no image at all."""
         try:
             source = detached(source) if isinstance(source, Readable) else source  # A stream reads only once.
-            images.append(_read_image(source, name, size, least_side or size))
+            return _read_image(source, name, size, least_side or size)
         except InputError as error:
-            faults.append(error.about(name))
-            if not _is_an_image(source):
-                raise refusal(faults[-1:]) from None
+            if _is_an_image(source):
+                return error.about(name)
+            raise error.about(name) from None
+
+    # The caller's own objects, which two views may share, stay on the caller's thread.
+    in_pairs = threads > 1 and all(isinstance(source, str | os.PathLike | bytes) for source in sources)
+    results = list((map_in_pairs if in_pairs else map)(read, sources, names))
+    images = [result for result in results if isinstance(result, Image)]
+    faults = [result for result in results if isinstance(result, InputError)]
     if not images:
         raise refusal(faults)
     headers = [image.header for image in images]
@@ -201,24 +210,25 @@ def _check_one_study(headers: Sequence[Header], names: Sequence[str]) -> str | N
 
 
 def _drop_duplicates(images: list[Image]) -> tuple[list[Image], list[Coded]]:
-    if len(images) == 1:
-        return images, []
-    kept: dict[object, Image] = {}
+    kept: list[Image] = []
     first_with_uid: dict[str, Image] = {}
     warnings = []
     for image in images:
-        header, pixels = image.header, hashlib.sha256(image.pixels.tobytes()).digest()
-        # A wrongly tagged copy must not push out a good one.
-        if (
-            kept.setdefault((header.instance_uid, pixels, header.modality, header.body_part), image)
-            is not image
-        ):
+        if any(_is_copy(image, other) for other in kept):
             continue
-        first = first_with_uid.setdefault(header.instance_uid, image) if header.instance_uid else image
-        if not np.array_equal(first.pixels, image.pixels):
+        kept.append(image)
+        uid = image.header.instance_uid
+        first = first_with_uid.setdefault(uid, image) if uid else image
+        if first is not image and not np.array_equal(first.pixels, image.pixels):
             warnings.append(
                 Coded(
                     "duplicate_uid", f"{image.name}: has the SOPInstanceUID of {first.name}, but other pixels"
                 )
             )
-    return list(kept.values()), warnings
+    return kept, warnings
+
+
+def _is_copy(image: Image, other: Image) -> bool:
+    """A wrongly tagged copy does not count, so that it cannot push out a good one."""
+    tags = attrgetter("instance_uid", "modality", "body_part")
+    return tags(image.header) == tags(other.header) and np.array_equal(image.pixels, other.pixels)

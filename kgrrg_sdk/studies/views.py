@@ -8,15 +8,14 @@ from kgrrg_sdk.backends.interface import ViewFeatures
 from kgrrg_sdk.coded import Coded
 from kgrrg_sdk.description import ModelDescription
 from kgrrg_sdk.errors import StudyError, UnsuitableImageError
-from kgrrg_sdk.findings.calls import heat_maps
-from kgrrg_sdk.imaging.gate import PROJECTIONS, Inspection, Verdict, gate_distances, judge
+from kgrrg_sdk.imaging.gate import PROJECTIONS, Inspection, Verdict, judge
 from kgrrg_sdk.report import View
 from kgrrg_sdk.studies.images import Image, StudyImages, refusal
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The chosen views, frontal first."""
+    """The chosen views, frontal first, as yet without their heat maps."""
 
     views: tuple[View, ...]
     frontal: Pixels
@@ -51,8 +50,8 @@ def choose_views(
     study: StudyImages,
     inspections: Sequence[Inspection],
     features: ViewFeatures,
+    distances: Floats,
     model: ModelDescription,
-    prototypes: Floats,
     force: bool,
 ) -> Selection:
     """The best frontal and lateral that pass the gate, with a warning for each image that is left out.
@@ -60,9 +59,8 @@ def choose_views(
     With `force`, the gate's objections become warnings.
     """
     faults, candidates = list(study.faults), []
-    for row, distances in enumerate(gate_distances(features.embedding, prototypes)):
-        image = study.images[row]
-        verdict = judge(inspections[row], distances, model.gate_limits, image.header)
+    for row, image in enumerate(study.images):
+        verdict = judge(inspections[row], distances[row], model.gate_limits, image.header)
         if verdict.objection and not force:
             faults.append(UnsuitableImageError(verdict.objection.about(image.name)))
         else:
@@ -106,7 +104,7 @@ def choose_views(
                 )
             )
     return Selection(
-        tuple(_view(c, features.maps[c.row], model) for c in chosen),
+        tuple(map(_view, chosen)),
         chosen[0].inspection.pixels,
         ViewFeatures(*(output[[c.row for c in chosen]] for output in features)),
         tuple(warnings),
@@ -116,7 +114,7 @@ def choose_views(
     )
 
 
-def _view(chosen: _Candidate, maps: Floats, model: ModelDescription) -> View:
+def _view(chosen: _Candidate) -> View:
     return View(
         source=chosen.image.name,
         projection=chosen.verdict.projection,
@@ -124,7 +122,7 @@ def _view(chosen: _Candidate, maps: Floats, model: ModelDescription) -> View:
         turns=chosen.inspection.turns,
         inverted=chosen.inspection.inverted,
         fingerprint=chosen.image.fingerprint,
-        heat_maps=heat_maps(model.findings, maps),
+        heat_maps={},
         geometry=chosen.image.geometry.turned(chosen.inspection.turns),
         distance=round(chosen.verdict.distance, 4),
     )

@@ -119,7 +119,8 @@ def test_attempt_returns_what_generate_raises(reporter, chest):
         reporter.attempt("scan.dcm")
 
 
-def test_drafting_is_silent_offline_and_free_of_torch_and_pickle():
+@pytest.mark.parametrize("device", ["auto", "openvino"])
+def test_drafting_is_silent_offline_and_free_of_torch_and_pickle(device):
     script = f"""
 import os, sys
 os.environ.pop("ORT_DISABLE_TELEMETRY", None)
@@ -130,10 +131,12 @@ def watch(event, arguments):
         os._exit(3)
     if event == "import" and arguments[0] == "onnxruntime" and os.environ.get("ORT_DISABLE_TELEMETRY") != "1":
         os._exit(4)
+    if event == "import" and arguments[0].startswith("openvino_telemetry.main"):
+        os._exit(5)  # before it can send anything
 sys.addaudithook(watch)
 from kgrrg_sdk import Reporter
-assert Reporter().generate({str(REAL_CHEST)!r}).text
-assert not {{"torch", "onnx", "kgrrg", "scipy"}} & set(sys.modules)
+assert Reporter(device={device!r}).generate({str(REAL_CHEST)!r}).text
+assert not {{"torch", "onnx", "kgrrg", "scipy", "openvino_telemetry"}} & set(sys.modules)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")

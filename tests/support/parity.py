@@ -14,7 +14,7 @@ from kgrrg_sdk.imaging.reading import read_image
 from kgrrg_sdk.knowledge.evidence import retrieve
 from kgrrg_sdk.text.sentences import to_prose
 
-DRAFTING_GRAPHS = ("inspector", "vision", "surveyor", "fusion", "decoder_step")
+DRAFTING_GRAPHS = ("inspector", "vision", "close_up", "surveyor", "fusion", "decoder_step")
 
 
 def model_input(views, bundle):

@@ -13,13 +13,16 @@ import phantoms
 import tiny
 from commands import succeed
 from kgrrg.export.bundle import export_bundle
+from kgrrg.trainer import pipeline
 from kgrrg.trainer.checkpoint import load_checkpoint
 from kgrrg.trainer.config import SurveyTraining, VisionConfig
 from kgrrg.trainer.data.formats import load_all, load_data
 from kgrrg.trainer.pipeline import train
 from kgrrg_sdk import Reporter
 from kgrrg_sdk.findings.anatomy import Anatomy
+from kgrrg_sdk.findings.calls import study_probabilities
 from kgrrg_sdk.imaging.preprocess import prepare
+from kgrrg_sdk.imaging.reading import read_image
 
 pytestmark = pytest.mark.xdist_group("seeing")
 
@@ -99,6 +102,31 @@ def test_the_marks_are_pointed_at_on_their_side(table, bundle):
     assert scores["all_marks"] == marks
 
 
+def test_a_draft_mixes_in_the_close_up_as_training_did(table, checkpoint, bundle):
+    loaded, path = load_checkpoint(checkpoint), table.parent / "1.png"
+    pixels = torch.from_numpy(prepare(read_image(path), 128).pixels)[None, None]
+    with_it, without = (
+        study_probabilities(
+            loaded.record.description.findings,
+            loaded.model.vision.as_drafted(pixels, torch.tensor([is_frontal])).logits[0].numpy(),
+        )
+        for is_frontal in (True, False)
+    )
+    drafted = [finding.probability for finding in Reporter(bundle).generate(path, force=True).findings]
+    assert np.abs(drafted - with_it).max() < min(0.01, np.abs(drafted - without).max() / 3)
+
+
+def test_a_large_set_may_keep_the_checks(table, checkpoint, config, tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "LEAST_ALONE", 10)
+    train(
+        load_data(table), tmp_path / "tuned", config.with_epochs(1), start_from=checkpoint, keep_checks=True
+    )
+    parent, tuned = load_checkpoint(checkpoint).model, load_checkpoint(tmp_path / "tuned").model
+    for part in ("inspector", "surveyor"):
+        torch.testing.assert_close(getattr(tuned, part).state_dict(), getattr(parent, part).state_dict())
+    assert not torch.equal(tuned.prototypes, parent.prototypes)
+
+
 def test_the_outlines_are_learnt(checkpoint):
     surveyor = load_checkpoint(checkpoint).model.surveyor
     for wide_heart in (False, True):
@@ -129,7 +157,7 @@ def test_fine_tuning_on_one_new_finding_keeps_the_rest(table, checkpoint, config
     train(load_data(tmp_path / "own.csv"), tmp_path / "tuned", config.with_epochs(1), start_from=checkpoint)
     parent, tuned = load_checkpoint(checkpoint), load_checkpoint(tmp_path / "tuned")
     pixels = torch.rand(1, 1, 128, 128)
-    before, after = parent.model.vision(pixels), tuned.model.vision(pixels)
+    before, after = (one.model.vision.as_drafted(pixels, torch.tensor([True])) for one in (parent, tuned))
     torch.testing.assert_close(after.maps[..., 1:14], before.maps[..., 1:])
     torch.testing.assert_close(tuned.model.surveyor(pixels[0]), parent.model.surveyor(pixels[0]))
     was, now = parent.record.description, tuned.record.description

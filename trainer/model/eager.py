@@ -12,6 +12,7 @@ from kgrrg_sdk.arrays import Floats, Pixels
 from kgrrg_sdk.backends.interface import (
     TOP_K,
     Candidates,
+    CloseUp,
     FusionInput,
     Rows,
     Survey,
@@ -43,6 +44,11 @@ class EagerBackend:
         """See `Backend`."""
         assert self._model.retriever
         return self._model.retriever(torch.tensor(pixels)).numpy()
+
+    @torch.inference_mode()
+    def look_closely(self, pixels: Pixels) -> CloseUp:
+        """See `Backend`."""
+        return CloseUp(*(output.numpy() for output in self._model.vision.look_closely(torch.tensor(pixels))))
 
     @torch.inference_mode()
     def survey(self, pixels: Pixels) -> Survey:

@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from kgrrg.trainer.model.pooling import block_means
 from kgrrg_sdk.imaging.gate import KIND, MIRROR, POLARITY, TURN
 
 _THUMBNAIL = 48
@@ -32,7 +32,7 @@ class Inspector(nn.Module):
 
     def thumbnails(self, images: Tensor) -> Tensor:
         """Shrink `images`: [count, 1, size, size]."""
-        return F.avg_pool2d(images, self.shrink)
+        return block_means(images, self.shrink)
 
     def forward(self, thumbnails: Tensor) -> Tensor:
         """Logits: [count, outputs]."""

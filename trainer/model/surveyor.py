@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from kgrrg.trainer.config import VisionConfig
 from kgrrg.trainer.model.backbone import channels_of, feature_maps, strides_of
+from kgrrg.trainer.model.pooling import block_means, local_means
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg_sdk.findings.film import AP_VIEW, CHILD, FAULTS, MIRROR_IMAGE
 
@@ -49,7 +50,7 @@ class Surveyor(nn.Module):
 
     def logits(self, images: Tensor, outlined: slice = slice(None)) -> tuple[Tensor, Tensor]:
         """Of the organs of the `outlined` images, and of the traits of all. `images` is [count, 1, size, size]."""
-        maps = feature_maps(self.encoder.backbone, F.avg_pool2d(images, self.shrink))
+        maps = feature_maps(self.encoder.backbone, block_means(images, self.shrink))
         maps[-1] = self.encoder.norm(maps[-1])
         cells = None
         for lateral, blend, features in zip(self.laterals[::-1], self.blends[::-1], maps[::-1], strict=False):
@@ -57,7 +58,7 @@ class Surveyor(nn.Module):
             cells = blend(
                 finer if cells is None else finer + F.interpolate(cells, finer.shape[-2:], mode="bilinear")
             )
-        detail = images - F.avg_pool2d(images, 3, 1, 1)
+        detail = images - local_means(images)
         traits = self.encoder.head(maps[-1].mean((2, 3))) + self.texture_head(
             self.texture(detail).mean((2, 3))
         )

@@ -21,6 +21,7 @@ from kgrrg.trainer.model.backbone import (
     parameter_stages,
     strides_of,
 )
+from kgrrg.trainer.model.pooling import block_means
 
 #: By name, the lowest and highest values of a module's output or of a graph's tensor.
 Ranges = dict[str, tuple[float, float]]
@@ -57,7 +58,8 @@ class VisionEncoder(nn.Module):
     Of its `stages`, the first `stem_stages` see only edges and texture, and the gate reads the first `gate_stages`.
 
     With a `close_up`, this network is the overview. It sees the image shrunk, and so can learn from small files too.
-    The close-up sees every pixel, which a nodule or a pleural line needs. `close_up_share` mixes their logits.
+    The close-up sees every pixel of a frontal, which a nodule or a pleural line needs. `close_up_share` mixes
+    their logits.
     """
 
     close_up_share: Tensor
@@ -84,22 +86,20 @@ class VisionEncoder(nn.Module):
         self.detail = (
             _detail_head(channels_of(self.backbone)[self._detail_stage], labels) if config.places else None
         )
+        with self._blank(self.image_size) as blank, torch.no_grad():
+            self.map_side = self.read(blank).cells.shape[-1]
         self.close_up = None
         if self.shrink > 1:
             self.close_up = VisionEncoder(replace(config, overview_shrink=1), labels, pretrained, weights)
             self.register_buffer("close_up_share", torch.full([labels], _CLOSE_UP_SHARE))
 
     def forward(self, pixels: Tensor) -> ViewFeatures:
-        """Encode `pixels`: [batch, views, size, size]."""
+        """Encode `pixels`, [batch, views, size, size], without the close-up."""
         batch, views, height, width = pixels.shape
-        images, labels = pixels.reshape(-1, 1, height, width), self.head.out_features
-        early, top, cells, logits = self.read(self.shrunk(images))
+        early, top, cells, logits = self.read(self.shrunk(pixels.reshape(-1, 1, height, width)))
         if self.close_up:
-            close = self.close_up.read(images)
-            logits = logits + self.close_up_share * (close.logits - logits)
-            cells = _resized(cells, close.cells)
-            cells = cells + self.close_up_share[:, None, None] * (close.cells - cells)
-        tokens = F.avg_pool2d(top, self.token_pool).flatten(2).transpose(1, 2)
+            cells = F.interpolate(cells, (self.close_up.map_side,) * 2, mode="bilinear")
+        tokens, labels = F.avg_pool2d(top, self.token_pool).flatten(2).transpose(1, 2), self.head.out_features
         return ViewFeatures(
             tokens.reshape(batch, views, self.tokens_per_view, self.channels),
             logits.reshape(batch, views, labels),
@@ -107,9 +107,25 @@ class VisionEncoder(nn.Module):
             cells.flatten(2).transpose(1, 2).reshape(batch, views, cells.shape[2] * cells.shape[3], labels),
         )
 
+    def look_closely(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The close-up's own logits and maps, for `pixels`: [count, size, size]."""
+        assert self.close_up
+        _, _, cells, logits = self.close_up.read(pixels[:, None])
+        return logits, cells.flatten(2).transpose(1, 2)
+
+    def as_drafted(self, images: Tensor, is_frontal: Tensor) -> ViewFeatures:
+        """Encode `images`, [count, 1, size, size], with the close-up's share in the frontal ones."""
+        seen = self(images)
+        if self.close_up and is_frontal.any():
+            for own, close in zip(
+                (seen.logits, seen.maps), self.look_closely(images[is_frontal, 0]), strict=True
+            ):
+                own[is_frontal, 0] = own[is_frontal, 0].lerp(close, self.close_up_share)
+        return seen
+
     def shrunk(self, images: Tensor) -> Tensor:
         """The model's input, [count, 1, size, size], as this network sees it."""
-        return F.avg_pool2d(images, self.shrink) if self.shrink > 1 else images
+        return block_means(images, self.shrink)
 
     def read(self, images: Tensor, dropout: float = 0.0) -> Reading:
         """Run this network alone, on `shrunk` images. `dropout` is of the last feature map's channels."""
@@ -130,7 +146,7 @@ class VisionEncoder(nn.Module):
         return self.read(self.shrunk(images)).top.mean((2, 3))
 
     def embedding(self, images: Tensor) -> Tensor:
-        """What the gate reads of `images`, [count, 1, size, size], without the cost of the close-up."""
+        """What the gate reads of `images`: [count, 1, size, size]."""
         return _layout(self.read(self.shrunk(images)).early).flatten(1)
 
     def accepts(self, size: int) -> bool:

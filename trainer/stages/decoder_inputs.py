@@ -115,8 +115,9 @@ def prepare_decoder_inputs(
     trainer = VisionTrainer(
         images, config, workspace, pretrained.vision, origin, max(kept, stem), data.schema, learnt
     )
-    if start:
-        teacher = Teacher.of(start.checkpoint, images, workspace)
+    if start and start.needs_teacher(data):
+        laterals = {path for study in data.studies for path in study.laterals}
+        teacher = Teacher.of(start.checkpoint, images, laterals, workspace)
     classifier = None
     if not config.decoder_training.end_to_end or not query or config.decoder.finding_tokens:
         classifier = learn_findings(trainer, data, "vision", kept, teacher, start.head if start else None)

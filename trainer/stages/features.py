@@ -1,6 +1,6 @@
 """Run the trained image encoder over every study once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from tqdm import tqdm
 from kgrrg.trainer.augmentation.transforms import augment
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.engine.workspace import DiskRows, Slot, Tensors, seed_stage
-from kgrrg.trainer.model.vision import VisionEncoder
+from kgrrg.trainer.model.vision import ViewFeatures, VisionEncoder
 from kgrrg.trainer.stages.images import Images
 
 
@@ -43,6 +43,24 @@ class Features:
         return replace(self, logits=self.logits.index_copy(0, rows, logits))
 
 
+@torch.no_grad()
+def encoded(
+    encoder: VisionEncoder,
+    images: Images,
+    paths: Sequence[Path],
+    laterals: Container[Path],
+    augmented: Container[Path] = (),
+) -> Iterator[ViewFeatures]:
+    """What a draft would make of each of `paths`, a few at a time."""
+    waiting = iter(paths)
+    for pixels in tqdm(images.batches(paths), desc="encoding", mininterval=1):
+        own = [next(waiting) for _ in pixels]
+        changed = torch.tensor([path in augmented for path in own])
+        pixels[changed] = augment(pixels[changed])
+        is_frontal = torch.tensor([path not in laterals for path in own])
+        yield encoder.as_drafted(pixels.to(encoder.head.weight.device), is_frontal)
+
+
 def extract_features(
     encoder: VisionEncoder, studies: Sequence[Study], images: Images, seed: int, slot: Slot
 ) -> Features:
@@ -52,16 +70,11 @@ def extract_features(
     from, and later stages must see what it makes of new ones.
     """
     is_training = {path: study.split != "val" for study in studies for path in study.views}
-    paths = list(is_training)
+    paths, laterals = list(is_training), {path for study in studies for path in study.laterals}
 
-    @torch.no_grad()
     def compute() -> Iterator[Tensors]:
         seed_stage(seed, "features")
-        flags = iter(is_training.values())
-        for pixels in tqdm(images.batches(paths), desc="features", mininterval=1):
-            changed = torch.tensor([next(flags) for _ in pixels])
-            pixels[changed] = augment(pixels[changed])
-            seen = encoder(pixels.to(encoder.head.weight.device))
+        for seen in encoded(encoder, images, paths, laterals, {path for path in paths if is_training[path]}):
             yield {
                 "tokens": seen.tokens[:, 0].half(),
                 "logits": seen.logits[:, 0],

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.errors import DataError
+from kgrrg.trainer.stages.features import encoded
 from kgrrg.trainer.stages.labels import Targets
 from kgrrg.trainer.stages.vision import VisionTrainer
 
@@ -37,9 +38,8 @@ def predict_fold(
     encoder, slot = trainer.train(seen, targets, f"fold-{fold + 1}", settings.epochs)
 
     def predict() -> dict[str, Tensor]:
-        device = encoder.head.weight.device
-        seen = (encoder(batch.to(device)).logits[:, 0].cpu() for batch in trainer.images.batches(paths))
-        return {"logits": torch.cat(list(seen))}
+        seen = encoded(encoder, trainer.images, paths, {path for study in studies for path in study.laterals})
+        return {"logits": torch.cat([features.logits[:, 0].cpu() for features in seen])}
 
     logits = trainer.workspace.slot("out-of-fold", slot, trainer.images.rows(paths)).cached(predict)["logits"]
     return dict(zip(paths, logits, strict=True))

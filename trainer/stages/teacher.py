@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from kgrrg.trainer.calibration.adaptation import composed
 from kgrrg.trainer.calibration.thresholds import LEAST_POSITIVES
@@ -19,7 +18,7 @@ from kgrrg.trainer.checkpoint import Checkpoint
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.engine.hardware import accelerator
 from kgrrg.trainer.engine.workspace import Tensors, Workspace
-from kgrrg.trainer.stages.features import Features
+from kgrrg.trainer.stages.features import Features, encoded
 from kgrrg.trainer.stages.images import Images
 from kgrrg.trainer.stages.labels import Targets
 from kgrrg.trainer.targets.truth import label_matrix
@@ -40,14 +39,15 @@ class Teacher:
     images: Images
 
     @classmethod
-    def of(cls, parent: Checkpoint, images: Images, workspace: Workspace) -> "Teacher":
+    def of(
+        cls, parent: Checkpoint, images: Images, laterals: Collection[Path], workspace: Workspace
+    ) -> "Teacher":
         """Run the parent's image encoder, or load what it gave."""
 
         def run() -> Tensors:
-            device = accelerator().device
-            encoder = parent.model.vision.to(device)
-            batches = tqdm(images.batches(list(images.row_of)), desc="teacher", mininterval=1)
-            logits = torch.cat([encoder(batch.to(device)).logits[:, 0].cpu() for batch in batches])
+            encoder = parent.model.vision.to(accelerator().device)
+            seen = encoded(encoder, images, list(images.row_of), laterals)
+            logits = torch.cat([features.logits[:, 0].cpu() for features in seen])
             encoder.cpu()
             return {"logits": logits}
 

@@ -17,12 +17,13 @@ from kgrrg_sdk.backends.interface import (
     MOST_STUDIES,
     VISION_OUTPUTS,
     Candidates,
+    CloseUp,
     FusionInput,
     Rows,
     Survey,
     ViewFeatures,
 )
-from kgrrg_sdk.bundle import RETRIEVER_GRAPH, SURVEYOR_GRAPH, Manifest
+from kgrrg_sdk.bundle import CLOSE_UP_GRAPH, RETRIEVER_GRAPH, SURVEYOR_GRAPH, Manifest
 from kgrrg_sdk.errors import DeviceError
 
 # A CUDA graph has fixed shapes, so each graph is bound at a few sizes, and a batch is padded to the next.
@@ -30,6 +31,7 @@ _STUDIES = (1, MOST_STUDIES)
 _IMAGE_AXES = {
     "inspector": [{"batch": 2}, {"batch": MOST_STUDIES}],
     RETRIEVER_GRAPH: [{"batch": 1}, {"batch": MOST_STUDIES}],
+    CLOSE_UP_GRAPH: [{"batch": 1}, {"batch": MOST_STUDIES}],
     SURVEYOR_GRAPH: [{"batch": 1}, {"batch": MOST_STUDIES}],
     "vision": [{"batch": 1, "views": 1}, {"batch": 1, "views": 2}, {"batch": MOST_STUDIES, "views": 2}],
 }
@@ -74,6 +76,10 @@ class GpuBackend:
     def query(self, pixels: Pixels) -> Floats:
         """See `Backend`."""
         return self._run_on_images(RETRIEVER_GRAPH, pixels)["probabilities"]
+
+    def look_closely(self, pixels: Pixels) -> CloseUp:
+        """See `Backend`."""
+        return CloseUp(**self._run_on_images(CLOSE_UP_GRAPH, pixels))
 
     def survey(self, pixels: Pixels) -> Survey:
         """See `Backend`."""

@@ -316,7 +316,7 @@ def test_a_study_costs_one_launch_of_each_graph_and_few_steps(gpu, chest):
     reporter.generate(chest)
     calls = Counter(call for call in gpu.calls if not call.startswith("cuCtx"))
     steps = calls["cuGraphLaunch"] - (len(DRAFTING_GRAPHS) - 1)
-    assert calls == {"cuGraphLaunch": 4 + steps, "cuStreamSynchronize": 3 + steps}
+    assert calls == {"cuGraphLaunch": 5 + steps, "cuStreamSynchronize": 4 + steps}
     assert 1 <= steps <= 4
 
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kgrrg_sdk.scheduling.batcher import Batcher
-from kgrrg_sdk.scheduling.parallel import batches_of, parallel_map
+from kgrrg_sdk.scheduling.parallel import batches_of, map_in_pairs, parallel_map
 from peers import wait_for
 
 
@@ -52,3 +52,16 @@ def test_what_came_before_a_failing_source_is_still_done(workers):
     with pytest.raises(OSError, match="went away"):
         done.extend(parallel_map(sum, batches_of(source(), 2), workers))
     assert done == [1, 5, 4]
+
+
+def test_pairs_run_together_and_keep_their_order():
+    both = threading.Barrier(2, timeout=60)
+
+    def joined(letter, number):
+        if number < 4:
+            both.wait()
+        return f"{letter}{number}"
+
+    assert list(map_in_pairs(joined, "abcde", range(5))) == ["a0", "b1", "c2", "d3", "e4"]
+    with pytest.raises(ZeroDivisionError):
+        list(map_in_pairs(lambda number: 1 / number, [1, 0]))

@@ -1,0 +1,84 @@
+"""The CPU backend with OpenVINO for the large image graphs. Nothing else in the project imports OpenVINO first."""
+
+import os
+import sys
+from collections import defaultdict
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from kgrrg_sdk.arrays import Floats, Pixels
+from kgrrg_sdk.backends.cpu import CpuBackend
+from kgrrg_sdk.bundle import CLOSE_UP_GRAPH, SURVEYOR_GRAPH, Bundle
+from kgrrg_sdk.errors import DeviceError
+from kgrrg_sdk.scheduling.parallel import usable_cores
+
+_GRAPHS = ("vision", CLOSE_UP_GRAPH, SURVEYOR_GRAPH)
+_TELEMETRY = "openvino_telemetry"
+_SETTINGS = {
+    "PERFORMANCE_HINT": "LATENCY",
+    "ENABLE_HYPER_THREADING": True,
+    "ENABLE_CPU_PINNING": False,  # Two workers would be pinned to one core.
+}
+
+
+@cache
+def import_openvino() -> ModuleType:
+    """Importing it sends Intel an event, unless its telemetry package is hidden meanwhile."""
+    installed = sys.modules.get(_TELEMETRY)
+    sys.modules[_TELEMETRY] = None  # type: ignore[assignment]
+    try:
+        import openvino
+    except ImportError as error:
+        raise DeviceError(
+            f'OpenVINO is missing or broken ({error}); run: pip install ".[openvino]"'
+        ) from error
+    finally:
+        del sys.modules[_TELEMETRY]
+        if installed:
+            sys.modules[_TELEMETRY] = installed
+    return openvino  # type: ignore[no-any-return, unused-ignore]
+
+
+class OpenVinoBackend(CpuBackend):
+    """A `Backend`. A compiled graph serves one caller at a time, so callers that overlap each get their own.
+
+    Without a `precision`, OpenVINO takes bf16 where the CPU has it, which would move a map's peak.
+    """
+
+    device = "openvino"
+
+    def __init__(self, bundle: Bundle, threads: int | None, precision: str | None = "f32") -> None:
+        self._settings = _SETTINGS | ({"INFERENCE_PRECISION_HINT": precision} if precision else {})
+        self._core, self._process = import_openvino().Core(), os.getpid()
+        self._idle: dict[tuple[object, ...], list[Any]] = defaultdict(list)
+        super().__init__(bundle, threads)
+
+    def _load(self, graph: str) -> None:
+        if graph not in _GRAPHS:  # The rest are compiled for each shape, as it comes.
+            super()._load(graph)
+
+    def _run(self, graph: str, pixels: Pixels) -> list[Floats]:
+        if graph not in _GRAPHS:
+            return super()._run(graph, pixels)
+        if os.getpid() != self._process:
+            raise DeviceError(
+                "OpenVINO does not survive a fork; make the Reporter in the process that uses it"
+            )
+        idle = self._idle[graph, pixels.shape, self._threads]
+        try:
+            request = idle.pop()
+        except IndexError:
+            request = self._compiled(graph, pixels.shape)
+        outputs = list(request.infer(pixels).to_tuple())
+        idle.append(request)
+        return outputs
+
+    def _compiled(self, graph: str, shape: tuple[int, ...]) -> Any:
+        settings = self._settings | {"INFERENCE_NUM_THREADS": self._threads or usable_cores()}
+        try:
+            model = self._core.read_model(self._graphs[graph])
+            model.reshape(list(shape))
+            return self._core.compile_model(model, "CPU", settings).create_infer_request()
+        except RuntimeError as error:
+            raise DeviceError(f"OpenVINO cannot compile {graph}.onnx; use the device cpu: {error}") from error
