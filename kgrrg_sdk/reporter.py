@@ -142,7 +142,7 @@ class Reporter:
 
         Raises:
             InputError: The study is refused. The message names the file and the cause.
-            DeviceError: The GPU failed. After a `DeviceMemoryError`, the call may be tried again.
+            DeviceError: The GPU or OpenVINO failed. After a `DeviceMemoryError`, the call may be tried again.
         """
         results = self._run(
             self._open_pipeline(), [self._request(study, beam, force, style, indication, technique)]

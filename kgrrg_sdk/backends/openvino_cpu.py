@@ -3,6 +3,8 @@
 import os
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -50,7 +52,8 @@ class OpenVinoBackend(CpuBackend):
 
     def __init__(self, bundle: Bundle, threads: int | None, precision: str | None = "f32") -> None:
         self._settings = _SETTINGS | ({"INFERENCE_PRECISION_HINT": precision} if precision else {})
-        self._core, self._process = import_openvino().Core(), os.getpid()
+        with _as_device_error("cannot start"):
+            self._core, self._process = import_openvino().Core(), os.getpid()
         self._idle: dict[tuple[object, ...], list[Any]] = defaultdict(list)
         super().__init__(bundle, threads)
 
@@ -66,19 +69,25 @@ class OpenVinoBackend(CpuBackend):
                 "OpenVINO does not survive a fork; make the Reporter in the process that uses it"
             )
         idle = self._idle[graph, pixels.shape, self._threads]
-        try:
-            request = idle.pop()
-        except IndexError:
-            request = self._compiled(graph, pixels.shape)
-        outputs = list(request.infer(pixels).to_tuple())
+        with _as_device_error(f"cannot run {graph}.onnx"):
+            try:
+                request = idle.pop()
+            except IndexError:
+                request = self._compiled(graph, pixels.shape)
+            outputs = list(request.infer(pixels).to_tuple())
         idle.append(request)
         return outputs
 
     def _compiled(self, graph: str, shape: tuple[int, ...]) -> Any:
         settings = self._settings | {"INFERENCE_NUM_THREADS": self._threads or usable_cores()}
-        try:
-            model = self._core.read_model(self._graphs[graph])
-            model.reshape(list(shape))
-            return self._core.compile_model(model, "CPU", settings).create_infer_request()
-        except RuntimeError as error:
-            raise DeviceError(f"OpenVINO cannot compile {graph}.onnx; use the device cpu: {error}") from error
+        model = self._core.read_model(self._graphs[graph])
+        model.reshape(list(shape))
+        return self._core.compile_model(model, "CPU", settings).create_infer_request()
+
+
+@contextmanager
+def _as_device_error(fault: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise DeviceError(f"OpenVINO {fault}; use the device cpu. The cause: {error}") from error

@@ -22,6 +22,8 @@ _RULE_OUT_AIM, _CRITICAL_RULE_OUT_AIM = 0.9, 0.95
 _LEAST_DENIABLE = 19  # positives: the fewest that can show either aim
 _THRESHOLD_LOGITS, _THRESHOLD_SMOOTHING = np.arange(-90, 1) / 20, 0.25  # from 0.011 to 0.5
 _USUAL_THRESHOLD, _LEAST_FOR_A_THRESHOLD = 0.25, 15  # positives of all main findings together
+_MOST_FALSE_ALARMS, _LEAST_NORMALS = 0.45, 100  # for the upper end of the 95% interval
+_CAUTIONS = tuple(1 + step / 20 for step in range(11))  # any more, and rare findings would never be called
 
 
 def measured_label(
@@ -32,10 +34,12 @@ def measured_label(
     scores: Floats,
     groups: Integers,
     deniable: Flags | None = None,
+    caution: float = 1.0,
 ) -> Label:
     """From the calibrated `scores` of the studies whose label is known. `usual` is the main findings' threshold.
 
     Nothing is ever ruled out on a small film, so that threshold is placed on the `deniable` rest, if they are enough.
+    `caution` multiplies the odds at which the finding is reported.
     """
     area = auroc_within(truth, scores, groups)
     interval = None if area is None else bootstrap_interval(auroc_within, truth, scores, groups)
@@ -45,6 +49,7 @@ def measured_label(
         # A rare finding is seldom likely, so the usual threshold would never call it. That one suits the main ones.
         own = best_threshold(scores, truth)
         threshold = round(math.sqrt(own * usual), 3) if finding.main else own
+    threshold = threshold and _raised(threshold, caution)
     found = sensitivity(truth, scores >= threshold) if threshold else None
     assessed = is_skilled and (found is None or found >= _LEAST_SENSITIVITY)
     sensitive_threshold, rule_out = threshold, None
@@ -66,6 +71,26 @@ def measured_label(
         sensitivity=None if found is None else round(found, 4),
         rule_out=rule_out,
     )
+
+
+def caution_for(labels: Sequence[Label], normals: Floats, groups: Integers) -> float:
+    """The least `caution` that keeps false alarms under their limit in each large group of `normals`' probabilities.
+
+    Each threshold has its own best F1, and together they can give most normal films some finding.
+    """
+    columns = [column for column, label in enumerate(labels) if label.threshold and label.pathology]
+    parts = [normals[own] for own in groups == np.unique(groups)[:, None] if own.sum() >= _LEAST_NORMALS]
+
+    def is_enough(caution: float) -> bool:
+        thresholds = [_raised(labels[column].threshold or 1, caution) for column in columns]
+        alarms = ((part[:, columns] >= thresholds).any(axis=1) for part in parts)
+        return all(a.mean() + 1.96 * a.std() / math.sqrt(len(a)) <= _MOST_FALSE_ALARMS for a in alarms)
+
+    return next(filter(is_enough, _CAUTIONS), _CAUTIONS[-1])
+
+
+def _raised(threshold: float, caution: float) -> float:
+    return round(caution * threshold / (1 + (caution - 1) * threshold), 3)
 
 
 def rule_out_of(finding: Definition, positives: Floats) -> float:

@@ -10,7 +10,7 @@ from scipy.special import expit
 from torch import Tensor
 
 from kgrrg.trainer.calibration.scaling import Fit, enrichment_of, fit_scaling
-from kgrrg.trainer.calibration.thresholds import best_threshold, measured_label
+from kgrrg.trainer.calibration.thresholds import best_threshold, caution_for, measured_label
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.stages.features import Features
 from kgrrg.trainer.targets.truth import label_matrix
@@ -102,14 +102,19 @@ def calibrate(
     cells = main if main.any() else unenriched & findings
     usual_threshold = best_threshold(probabilities[cells], truth[cells] == 1)
 
-    def label(column: int, finding: Definition) -> Label:
+    def label(column: int, finding: Definition, caution: float = 1.0) -> Label:
         if finding.name in kept:
             return replace(kept[finding.name], **vars(finding))
         rows = known[:, column]
         held_out = truth[rows, column] == 1, probabilities[rows, column], groups[rows], large[rows]
-        return measured_label(finding, (one_view[column], two_views[column]), usual_threshold, *held_out)
+        return measured_label(
+            finding, (one_view[column], two_views[column]), usual_threshold, *held_out, caution
+        )
 
     labels = tuple(label(column, finding) for column, finding in enumerate(schema))
+    normals = _normal_as_far_as_known(truth, schema) == 1
+    if (caution := caution_for(labels, probabilities[normals], groups[normals])) > 1:
+        labels = tuple(label(column, finding, caution) for column, finding in enumerate(schema))
     return FindingHead(labels, weight, derives_normal=derives_normal)
 
 

@@ -25,6 +25,8 @@ from kgrrg_sdk.findings.calls import study_probabilities
 from kgrrg_sdk.findings.places import peaks_of
 from kgrrg_sdk.knowledge.cases import Cases
 
+_PARENTS_SHARE = 0.4  # of each weight (Wortsman et al. 2022)
+
 
 @dataclass(frozen=True)
 class Classifier:
@@ -55,10 +57,12 @@ def learn_findings(
     kept: int,
     teacher: Teacher | None,
     parent: FindingHead | None = None,
+    continues: bool = False,
 ) -> Classifier:
     """Train the encoder, and fit all that follows from it.
 
     Its first `kept` stages are already on the int8 grid, and must not move. `parent` is the head that it had.
+    A run that only `continues` the parent's ends between the two: that mean forgets less, and scores above both.
     """
     config, images, workspace = trainer.config, trainer.images, trainer.workspace
     training, validation = data.with_frontals("train", "extra"), data.with_frontals("val")
@@ -71,6 +75,10 @@ def learn_findings(
     unknown, in_int8 = untaught(data), not config.vision.places
 
     def rounded() -> Tensors:
+        if continues:
+            for name, before in trainer.first.state_dict().items():
+                if before.is_floating_point():
+                    (now := vision.state_dict()[name]).lerp_(before.to(now.device), _PARENTS_SHARE)
         if teacher and kept == vision.stages:  # So these findings come out exactly as before.
             rows = [row for row, label in enumerate(teacher.head.labels) if label.name in unknown]
             for name in vision.label_parameters:

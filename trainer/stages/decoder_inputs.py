@@ -120,7 +120,9 @@ def prepare_decoder_inputs(
         teacher = Teacher.of(start.checkpoint, images, laterals, workspace)
     classifier = None
     if not config.decoder_training.end_to_end or not query or config.decoder.finding_tokens:
-        classifier = learn_findings(trainer, data, "vision", kept, teacher, start.head if start else None)
+        continues = not teacher and learnt == len(data.schema)
+        parent = start.head if start else None
+        classifier = learn_findings(trainer, data, "vision", kept, teacher, parent, continues)
     slots.append(classifier.slot if classifier else origin)
     return DecoderInputs(
         data,

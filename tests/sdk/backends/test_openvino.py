@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from kgrrg_sdk import DeviceError, Reporter
-from kgrrg_sdk.backends.openvino_cpu import import_openvino
+from kgrrg_sdk.backends.openvino_cpu import OpenVinoBackend, import_openvino
+from kgrrg_sdk.bundle import DEFAULT_BUNDLE, Bundle
 
 
 def test_it_drafts_what_the_cpu_does_alone_and_on_several_workers(reporter, chest):
@@ -28,3 +29,8 @@ def test_without_the_package_the_cure_is_named(monkeypatch):
     with pytest.raises(DeviceError, match=r"pip install .*openvino"):
         Reporter(device="openvino")
     assert sys.modules.get("openvino_telemetry", "not hidden") is not None
+
+
+def test_a_graph_that_it_cannot_run_is_a_device_error():
+    with pytest.raises(DeviceError, match=r"cannot run vision\.onnx"):
+        OpenVinoBackend(Bundle(DEFAULT_BUNDLE), 1).encode(np.zeros((1, 7, 7), np.float32))

@@ -8,6 +8,7 @@ import pytest
 import torch
 from scipy.special import expit
 
+from kgrrg.trainer.calibration.thresholds import caution_for
 from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.stages.calibration import calibrate, with_out_of_fold
 from kgrrg.trainer.stages.features import Features
@@ -170,3 +171,17 @@ def test_where_no_study_is_known_to_be_normal_that_follows_from_the_findings(wor
     normal = np.array([study_probabilities(head, row[None])[0] for row in logits])
     assert head.derives_normal
     assert np.abs(normal - (1 - expit(logits[:, 1:-1])).prod(axis=1)).mean() < 0.05
+
+
+def test_thresholds_rise_only_until_few_enough_normal_films_get_a_finding(head):
+    cardiomegaly = LABELS.index("cardiomegaly")
+    threshold, groups = head.labels[cardiomegaly].threshold, np.repeat([0, 1, 2], [400, 400, 20])
+    odds = np.concatenate([np.full(400, 0.1), np.linspace(0.01, 2, 400), np.full(20, 9)])
+
+    def caution(scale):
+        normals = np.zeros((len(groups), len(LABELS)))
+        normals[:, cardiomegaly] = expit(np.log(scale * odds * threshold / (1 - threshold)))
+        return caution_for(head.labels, normals, groups)
+
+    # In the second group, 40% lie above 1.2 times the odds. The third is too small to count.
+    assert (caution(0.5), caution(1), caution(50)) == (1, pytest.approx(1.225, abs=0.03), 1.5)
