@@ -22,10 +22,11 @@ def logits_of(backend: CpuBackend, pixels: Pixels) -> Floats:
 def main() -> None:
     options, bundle = arguments(__doc__).parse_args(), Bundle(DEFAULT_BUNDLE)
     pixels = bundle.stored.arrays(SELF_CHECK_FILE)["pixels"].astype(np.float32)
-    # Left to itself, OpenVINO takes bf16 where the CPU has that. The device does not, and so a peer of each kind runs.
+    # Left to itself, OpenVINO pins its threads, and takes bf16 where the CPU has that. The device does neither.
+    own_way = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_HYPER_THREADING": True}
     backends = {
         "kgrrg": CpuBackend(bundle, options.threads),
-        "openvino": OpenVinoBackend(bundle, options.threads, precision=None),
+        "openvino": OpenVinoBackend(bundle, options.threads, own_way),
         "openvino_fp32": OpenVinoBackend(bundle, options.threads),
     }
     contenders = {name: partial(logits_of, backend) for name, backend in backends.items()}

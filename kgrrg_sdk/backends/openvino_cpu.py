@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from types import ModuleType
@@ -19,6 +19,7 @@ _GRAPHS = ("vision", CLOSE_UP_GRAPH, SURVEYOR_GRAPH)
 _TELEMETRY = "openvino_telemetry"
 _SETTINGS = {
     "PERFORMANCE_HINT": "LATENCY",
+    "INFERENCE_PRECISION_HINT": "f32",  # Left to itself it takes bf16, which would move a map's peak.
     "ENABLE_HYPER_THREADING": True,
     "ENABLE_CPU_PINNING": False,  # Two workers would be pinned to one core.
 }
@@ -45,13 +46,15 @@ def import_openvino() -> ModuleType:
 class OpenVinoBackend(CpuBackend):
     """A `Backend`. A compiled graph serves one caller at a time, so callers that overlap each get their own.
 
-    Without a `precision`, OpenVINO takes bf16 where the CPU has it, which would move a map's peak.
+    `settings` are OpenVINO's.
     """
 
     device = "openvino"
 
-    def __init__(self, bundle: Bundle, threads: int | None, precision: str | None = "f32") -> None:
-        self._settings = _SETTINGS | ({"INFERENCE_PRECISION_HINT": precision} if precision else {})
+    def __init__(
+        self, bundle: Bundle, threads: int | None, settings: Mapping[str, object] = _SETTINGS
+    ) -> None:
+        self._settings = settings
         with _as_device_error("cannot start"):
             self._core, self._process = import_openvino().Core(), os.getpid()
         self._idle: dict[tuple[object, ...], list[Any]] = defaultdict(list)
@@ -79,7 +82,7 @@ class OpenVinoBackend(CpuBackend):
         return outputs
 
     def _compiled(self, graph: str, shape: tuple[int, ...]) -> Any:
-        settings = self._settings | {"INFERENCE_NUM_THREADS": self._threads or usable_cores()}
+        settings = {**self._settings, "INFERENCE_NUM_THREADS": self._threads or usable_cores()}
         model = self._core.read_model(self._graphs[graph])
         model.reshape(list(shape))
         return self._core.compile_model(model, "CPU", settings).create_infer_request()

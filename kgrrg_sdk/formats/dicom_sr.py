@@ -46,7 +46,7 @@ def to_sr(report: Report, images: Images = None, *, replaces: bytes | None = Non
     filing = Filing(report, images, _SERIES_NUMBER, replaces)
     with guarded(UNCARRIED):
         root = sr.ContainerContentItem(codes.LN.DiagnosticImagingReport, False, template_id="2000")
-        outline = with_children(root, *_sources(filing))
+        outline = with_children(root, container(codes.cid7001.Findings), *_sources(filing))  # never empty
         return saved_sr(sr.EnhancedSR, filing, outline, "Unverified AI draft", _items(filing))
 
 

@@ -32,6 +32,7 @@ _SURE_OF_MIRROR = 0.99
 _LEAST_WHOLE = 0.8  # warns of under 1% of validation frontals
 _LUNGS = (0.2, 0.65), (0.2, 0.8)  # the rows and columns of a frontal that hold no background
 _MOST_BLACK = 0.06  # of those. No film of 4,682 from five collections has 2%.
+_BASES, _LEAST_DETAIL = (0.6, 0.9), 0.005  # rows; each of 1,737 validation frontals has three times that
 _RADIOGRAPHY = {"", "CR", "DX", "DR", "RG", "OT", "SC"}
 _UNLEARNT_VIEWS = {"RLD", "LLD", "RLO", "LLO", "RAO", "LAO", "RPO", "LPO"}  # decubitus and oblique
 _ADULT_YEARS = 18
@@ -105,7 +106,7 @@ def judge(inspection: Inspection, distances: Floats, limits: tuple[float, float]
     elif not min(seen[TURN][0], seen[POLARITY][0]) > 0.5:
         objection = _DOUBTFUL
     warnings = inspection.corrections
-    whole = projection != "frontal" or bool(seen[CHEST] >= _LEAST_WHOLE)
+    whole = projection != "frontal" or (bool(seen[CHEST] >= _LEAST_WHOLE) and _has_bases(inspection.pixels))
     if not objection and not whole:
         warnings.append(CUT_OFF)
     if not objection and projection == "frontal" and seen[MIRROR][1] >= _SURE_OF_MIRROR:
@@ -114,6 +115,13 @@ def judge(inspection: Inspection, distances: Floats, limits: tuple[float, float]
         warnings.append(BURNT_OUT)
     warnings += _tag_warnings(header, projection)
     return Verdict(projection, distance, tuple(warnings), tag_objection(header) or objection, whole)
+
+
+def _has_bases(pixels: Pixels) -> bool:
+    """Whether there is any detail where the lungs end. A graded border has none, and can pass for an abdomen."""
+    start, stop = (int(share * len(pixels)) for share in _BASES)
+    rows = pixels[start : stop : max(1, len(pixels) // 40), ::2]
+    return bool(np.abs(np.diff(rows, 2, axis=0)).mean() >= _LEAST_DETAIL)
 
 
 def _is_burnt_out(pixels: Pixels) -> bool:

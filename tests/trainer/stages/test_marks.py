@@ -30,9 +30,8 @@ def test_a_mark_stays_on_its_finding_through_cropping_and_augmentation(tmp_path,
     )
     images = load_images([study], 128, Workspace(tmp_path / "work"))
     torch.manual_seed(0)
-    lesson = Lessons(images, {path: torch.zeros(14)}, image_marks([study], STANDARD), {path: 0}, 2).load(
-        64, [path] * 12
-    )
+    targets, by_image = {path: torch.zeros(14)}, image_marks([study], STANDARD)
+    lesson = Lessons(images, targets, by_image, {path: 0}, 2, STANDARD, frozenset()).load(64, [path] * 12)
 
     assert [STANDARD.names[label] for label in lesson.marked[:2, 1]] == ["opacity", "pneumonia"]
     marked = [
