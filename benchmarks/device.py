@@ -85,7 +85,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="the Indiana collection's folder")
     options = parser.parse_args()
     reporter = Reporter(options.model, options.device, threads=options.threads)
-    command = [sys.executable, "-m", "kgrrg.cli", "generate", "--device", reporter.device]
+    # Without -P, a checkout that this is run from would be timed in place of what is installed.
+    command = [sys.executable, "-P", "-m", "kgrrg.cli", "generate", "--device", reporter.device]
     command += ["--threads", str(options.threads), *(["--model", options.model] if options.model else [])]
     result: dict[str, Any] = {
         "device": reporter.device,

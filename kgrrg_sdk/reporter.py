@@ -20,7 +20,7 @@ from kgrrg_sdk.errors import DeviceError, DeviceLostError, InputError, KgrrgErro
 from kgrrg_sdk.findings.site_choices import Codes, with_site_choices
 from kgrrg_sdk.report import LONGEST_TEXT, Outcome, Report, Status
 from kgrrg_sdk.scheduling.batcher import Batcher
-from kgrrg_sdk.scheduling.parallel import batches_of, parallel_map, usable_cores, worker_count
+from kgrrg_sdk.scheduling.parallel import batches_of, even_sizes, parallel_map, usable_cores, worker_count
 from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
 from kgrrg_sdk.version import __version__
 from kgrrg_sdk.writing.template import Template
@@ -208,16 +208,16 @@ class Reporter:
         if is_one_study(studies):
             raise TypeError("generate_all takes many studies, such as a list, or what find_studies returns")
         workers, size = int(workers or self._workers), int(batch_size or self._batch_size)
+        sizes: list[int] = []
         if isinstance(studies, Sized) and len(studies):
-            # Smaller batches, if full ones would leave a worker idle.
-            size = size if batch_size else min(size, math.ceil(len(studies) / workers))
-            workers = min(workers, math.ceil(len(studies) / size))
+            sizes = [] if batch_size else even_sizes(len(studies), size, workers)
+            workers = min(workers, len(sizes) or math.ceil(len(studies) / size))
         requests = (
             study if isinstance(study, UnusableFile) else usual._replace(study=detached_study(study))
             for study in studies
         )
         draft = partial(self._outcomes_while_open, self._share_of(pipeline, workers))
-        return _flattened(parallel_map(draft, batches_of(requests, size), workers))
+        return _flattened(parallel_map(draft, batches_of(requests, size, sizes), workers))
 
     def close(self) -> None:
         """Free the model. Calls that are under way finish; later ones raise `KgrrgError`."""

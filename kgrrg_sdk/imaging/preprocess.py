@@ -110,9 +110,10 @@ def equalise(image: Pixels) -> Pixels:
 
 def robust_range(image: Pixels) -> tuple[float, float]:
     """The lowest and highest values, without outliers such as a marker."""
-    values = np.sort(image[::2, ::2], axis=None)
+    values = image[::2, ::2].flatten()
     outliers = values.size // 500
-    low, high = float(values[outliers]), float(values[-1 - outliers])
+    # One rank at a time, since NumPy has vector code only for that.
+    low, high = (float(np.partition(values, rank)[rank]) for rank in (outliers, -1 - outliers))
     if not high > low:
         raise UnsuitableImageError(Coded("blank", "the image is blank"))
     return low, high

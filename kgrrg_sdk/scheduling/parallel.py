@@ -1,9 +1,11 @@
 """Map over threads, in order, with only a few items in hand."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, repeat
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -23,15 +25,22 @@ def worker_count(threads: int | None = None) -> int:
     return min(threads or usable_cores(), _MOST_WORKERS)
 
 
-def batches_of(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    """`items` in lists of `size`, lazily. If `items` raises, those that it gave first still come."""
-    batch: list[Item] = []
+def even_sizes(count: int, most: int, workers: int) -> list[int]:
+    """Sizes of batches that hold `count` items, and leave no worker idle while another ends a long one."""
+    batches = min(count, workers * math.ceil(count / (most * workers)))
+    return [len(range(first, count, batches)) for first in range(batches)]
+
+
+def batches_of(items: Iterable[Item], size: int, first_sizes: Iterable[int] = ()) -> Iterator[list[Item]]:
+    """`items` in lists of `first_sizes` and then of `size`, lazily. If `items` raises, those before still come."""
+    sizes = chain(first_sizes, repeat(size))
+    batch, wanted = list[Item](), next(sizes)
     try:
         for item in items:
             batch.append(item)
-            if len(batch) == size:
+            if len(batch) == wanted:
                 yield batch
-                batch = []
+                batch, wanted = [], next(sizes)
     except Exception:
         if batch:
             yield batch

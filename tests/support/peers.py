@@ -41,11 +41,12 @@ class Pacs:
     def __init__(self, tls=None):
         self.port, self.received, self.answer, self._tls = free_port(), [], lambda sr: 0, tls
         self.address, self.classes = f"PACS@127.0.0.1:{self.port}", [uid.EnhancedSRStorage]
+        self.syntaxes = [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian]
 
     def __enter__(self):
         self._entity = AE("PACS")
         for sop_class in self.classes:
-            self._entity.add_supported_context(sop_class)
+            self._entity.add_supported_context(sop_class, self.syntaxes)
         self._entity.start_server(
             ("127.0.0.1", self.port), False, self._tls, [(evt.EVT_C_STORE, self._store)]
         )

@@ -92,7 +92,9 @@ class PacsRoute:
         """See `Route`."""
         entity, peer = application_entity(self.own_title), self.peer
         for sop_class in OBJECTS.values():  # The spool may hold kinds from an earlier run.
-            entity.add_requested_context(sop_class, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+            # Apart, so that a peer which prefers implicit VR still takes the object as it was written.
+            for syntax in (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian):
+                entity.add_requested_context(sop_class, syntax)
         association = entity.associate(
             peer.host,
             peer.port,

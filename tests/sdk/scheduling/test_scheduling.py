@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kgrrg_sdk.scheduling.batcher import Batcher
-from kgrrg_sdk.scheduling.parallel import batches_of, map_in_pairs, parallel_map
+from kgrrg_sdk.scheduling.parallel import batches_of, even_sizes, map_in_pairs, parallel_map
 from peers import wait_for
 
 
@@ -52,6 +52,16 @@ def test_what_came_before_a_failing_source_is_still_done(workers):
     with pytest.raises(OSError, match="went away"):
         done.extend(parallel_map(sum, batches_of(source(), 2), workers))
     assert done == [1, 5, 4]
+
+
+@pytest.mark.parametrize(("most", "workers"), [(1, 1), (4, 1), (4, 2), (4, 3), (8, 8)])
+def test_even_batches_hold_every_item_and_give_each_worker_its_share(most, workers):
+    for count in range(1, 80):
+        batches = list(batches_of(range(count), most, even_sizes(count, most, workers)))
+        assert [item for batch in batches for item in batch] == list(range(count))
+        assert max(map(len, batches)) <= most
+        shares = [sum(map(len, batches[worker::workers])) for worker in range(workers)]
+        assert max(shares) - min(shares) <= 1
 
 
 def test_pairs_run_together_and_keep_their_order():

@@ -96,6 +96,20 @@ def test_a_study_is_drafted_once_it_is_quiet(start, spool, image):
     assert len(drafts(spool)) == 1
 
 
+@pytest.mark.parametrize(
+    "syntaxes", [[uid.ImplicitVRLittleEndian], [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian]]
+)
+def test_an_sr_goes_as_it_was_written_unless_the_pacs_takes_only_implicit_vr(start, image, syntaxes):
+    pacs = Pacs()
+    pacs.syntaxes = syntaxes
+    with pacs, start(send=Peer.parse(pacs.address)) as node:
+        assert send(node.port, image()) == [0]
+        settle(node)
+    (sr,) = pacs.received
+    assert sr.file_meta.TransferSyntaxUID == syntaxes[-1]
+    assert sr.VerificationFlag == "UNVERIFIED"
+
+
 def test_a_late_view_gives_a_new_sr_and_a_repeat_does_not(start, image, spool):
     with Pacs() as pacs, start(send=Peer.parse(pacs.address), output=spool / "drafts") as node:
         for each in (first := image(), first, image()):
