@@ -31,7 +31,7 @@ from receivers_on_loopback import HOST, Pacs, Received, Server, free_port
 from timing import show
 
 SHAPE, IMAGES = (1500, 1250), 2
-COMMAND = [sys.executable, "-m", "kgrrg.cli"]
+COMMAND = [sys.executable, "-P", "-m", "kgrrg.cli"]
 
 
 def send_study(template: Dataset, number: int, port: int) -> None:
@@ -54,10 +54,10 @@ def send_study(template: Dataset, number: int, port: int) -> None:
         time.sleep(0.2 if waiting else 0)
 
 
-def resident_mb(process: subprocess.Popen[bytes]) -> int:
-    found = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+def resident_mb(process: subprocess.Popen[bytes], field: str = "VmRSS") -> int:
+    found = re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
     assert found, "the node has ended by itself"
-    return int(found[1]) // 1024
+    return int(found[1]) * 1024 // 10**6
 
 
 def listen(spool: Path, port: int, *options: str) -> subprocess.Popen[bytes]:
@@ -83,7 +83,7 @@ def with_faults(spool: Path, options: argparse.Namespace) -> dict[str, Any]:
     for kind, server in servers.items():
         routes += [f"--{kind}", f"{'http://' * (kind != 'hl7')}{HOST}:{server.port}"]
     receivers: list[Pacs | Server] = [pacs, *servers.values()]
-    port, count, memory = free_port(), options.studies, list[int]()
+    port, count, memory, peaks = free_port(), options.studies, list[int](), list[int]()
     kills = random.Random(0).sample(range(count // 20, count // 2), options.kills)
     outages = {count * (place + 2) // 8: receiver for place, receiver in enumerate(receivers)}
     for receiver in receivers:
@@ -92,6 +92,7 @@ def with_faults(spool: Path, options: argparse.Namespace) -> dict[str, Any]:
     try:
         for done, _ in enumerate(sent(options, port)):
             if done in kills:
+                peaks.append(resident_mb(node, "VmHWM"))
                 node.kill()
                 node.wait()
                 node = listen(spool, port, *routes)
@@ -104,6 +105,7 @@ def with_faults(spool: Path, options: argparse.Namespace) -> dict[str, Any]:
         wait_until_delivered(spool)
         seconds = time.perf_counter() - started
         memory.append(resident_mb(node))
+        peaks.append(resident_mb(node, "VmHWM"))
     finally:
         node.kill()
         pacs.stop()
@@ -121,7 +123,7 @@ def with_faults(spool: Path, options: argparse.Namespace) -> dict[str, Any]:
         "median_mb_in_each_fifth_of_the_second_half": [
             int(np.median(part)) for part in np.array_split(memory, 5)
         ],
-        "most_mb": max(memory),
+        "most_mb": max(peaks),
     }
 
 
