@@ -17,7 +17,7 @@ from kgrrg_sdk import Report, Reporter, StudyFiles, find_studies
 from kgrrg_sdk.backends.choice import GPU_DEVICES
 from kgrrg_sdk.bundle import exported_default
 from radiographs import FULL_SIZE, chest, write_studies
-from timing import arguments, ratio, show, spread, take_turns
+from timing import KGRRG, arguments, ratio, show, spread, take_turns
 
 STUDIES, BATCH = 120, 20
 # A child that this large process started itself would inherit its peak.
@@ -85,8 +85,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="the Indiana collection's folder")
     options = parser.parse_args()
     reporter = Reporter(options.model, options.device, threads=options.threads)
-    # Without -P, a checkout that this is run from would be timed in place of what is installed.
-    command = [sys.executable, "-P", "-m", "kgrrg.cli", "generate", "--device", reporter.device]
+    command = [*KGRRG, "generate", "--device", reporter.device]
     command += ["--threads", str(options.threads), *(["--model", options.model] if options.model else [])]
     result: dict[str, Any] = {
         "device": reporter.device,

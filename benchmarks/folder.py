@@ -9,12 +9,13 @@ import time
 from pathlib import Path
 
 from radiographs import chest, write_studies
+from timing import KGRRG
 
 
 def run(studies: Path, drafts: Path) -> tuple[float, list[tuple[int, int]]]:
     """The seconds taken, and samples of (drafts written, resident megabytes)."""
     started, samples = time.perf_counter(), []
-    process = subprocess.Popen([sys.executable, "-m", "kgrrg.cli", "generate", studies, "--output", drafts])
+    process = subprocess.Popen([*KGRRG, "generate", studies, "--output", drafts])
     while process.poll() is None:
         if resident := re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
             samples.append((sum(1 for _ in drafts.glob("*.txt")), int(resident[1]) // 1024))

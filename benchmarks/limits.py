@@ -5,7 +5,6 @@ import json
 import os
 import resource
 import subprocess
-import sys
 import tempfile
 import time
 import zlib
@@ -17,6 +16,7 @@ from PIL import Image
 
 from kgrrg_sdk.imaging.limits import MAX_FILE_BYTES
 from radiographs import CHEST
+from timing import KGRRG
 
 CAP = 1_000_000_000
 
@@ -49,7 +49,7 @@ def main() -> None:
         for path in sorted(Path(folder).iterdir()):
             started = time.perf_counter()
             result = subprocess.run(
-                [sys.executable, "-m", "kgrrg.cli", "generate", os.fspath(path), "--format", "json"],
+                [*KGRRG, "generate", os.fspath(path), "--format", "json"],
                 capture_output=True,
                 preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (CAP, CAP)),
             )

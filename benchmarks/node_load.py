@@ -9,7 +9,6 @@ import copy
 import random
 import re
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -28,10 +27,9 @@ from kgrrg_sdk.services import spooled_studies
 from kgrrg_sdk.services.deliveries.routes import OBJECTS
 from radiographs import chest
 from receivers_on_loopback import HOST, Pacs, Received, Server, free_port
-from timing import show
+from timing import KGRRG, show
 
 SHAPE, IMAGES = (1500, 1250), 2
-COMMAND = [sys.executable, "-P", "-m", "kgrrg.cli"]
 
 
 def send_study(template: Dataset, number: int, port: int) -> None:
@@ -61,7 +59,7 @@ def resident_mb(process: subprocess.Popen[bytes], field: str = "VmRSS") -> int:
 
 
 def listen(spool: Path, port: int, *options: str) -> subprocess.Popen[bytes]:
-    command = [*COMMAND, "listen", "--port", str(port), "--spool", str(spool), "--device", "cpu", *options]
+    command = [*KGRRG, "listen", "--port", str(port), "--spool", str(spool), "--device", "cpu", *options]
     return subprocess.Popen(command, stderr=subprocess.DEVNULL)
 
 
@@ -146,7 +144,7 @@ def pace(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     pacs.stop()
     started = time.perf_counter()
     subprocess.run(
-        [*COMMAND, "generate", folder / "node" / "images", "--device", "cpu"], check=True, capture_output=True
+        [*KGRRG, "generate", folder / "node" / "images", "--device", "cpu"], check=True, capture_output=True
     )
     seconds["generate"] = round(time.perf_counter() - started, 1)
     return {

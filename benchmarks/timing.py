@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,9 @@ import numpy as np
 from tqdm import tqdm
 
 Item = TypeVar("Item")
+
+#: Without -P, a checkout that a benchmark is run from would be timed in place of what is installed.
+KGRRG = (sys.executable, "-P", "-m", "kgrrg.cli")
 
 # PyTorch's, BLAS's and CTranslate2's threads spin on after their work, and would slow the next in turn.
 _SETTLE_SECONDS = 0.25

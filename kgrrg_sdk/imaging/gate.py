@@ -119,15 +119,19 @@ def judge(inspection: Inspection, distances: Floats, limits: tuple[float, float]
 
 def _has_bases(pixels: Pixels) -> bool:
     """Whether there is any detail where the lungs end. A graded border has none, and can pass for an abdomen."""
-    start, stop = (int(share * len(pixels)) for share in _BASES)
-    rows = pixels[start : stop : max(1, len(pixels) // 40), ::2]
+    rows = pixels[_lines(_BASES, len(pixels))][:: max(1, len(pixels) // 40), ::2]
     return bool(np.abs(np.diff(rows, 2, axis=0)).mean() >= _LEAST_DETAIL)
 
 
 def _is_burnt_out(pixels: Pixels) -> bool:
     """Whether a prepared frontal's lungs are clipped. Equalising leaves every clipped pixel at -1."""
-    lungs = pixels[tuple(slice(int(start * len(pixels)), int(stop * len(pixels))) for start, stop in _LUNGS)]
+    lungs = pixels[tuple(_lines(shares, len(pixels)) for shares in _LUNGS)]
     return bool(np.mean(lungs <= -0.99) > _MOST_BLACK)
+
+
+def _lines(shares: tuple[float, float], side: int) -> slice:
+    start, stop = shares
+    return slice(int(start * side), int(stop * side))
 
 
 def tag_objection(header: Header) -> Coded | None:

@@ -76,9 +76,10 @@ def learn_findings(
 
     def rounded() -> Tensors:
         if continues:
-            for name, before in trainer.first.state_dict().items():
-                if before.is_floating_point():
-                    (now := vision.state_dict()[name]).lerp_(before.to(now.device), _PARENTS_SHARE)
+            parents = trainer.first.state_dict()
+            for name, now in vision.state_dict().items():
+                if now.is_floating_point():
+                    now.lerp_(parents[name].to(now.device), _PARENTS_SHARE)
         if teacher and kept == vision.stages:  # So these findings come out exactly as before.
             rows = [row for row, label in enumerate(teacher.head.labels) if label.name in unknown]
             for name in vision.label_parameters:
