@@ -470,6 +470,9 @@ def train(
             "--keep-checks", help="With --from, keep the networks that check a film and outline its organs."
         ),
     ] = False,
+    prune: Annotated[
+        float, Option(min=0, max=0.8, help="With --from, first drop this share of the hidden channels, for speed.")
+    ] = 0,
     epochs: Annotated[int | None, Option(min=1, help="For the image encoder and the decoder alike.")] = None,
     decoder_epochs: Annotated[
         int | None, Option(min=1, help="For the decoder, if it needs another number.")
@@ -527,8 +530,8 @@ def train(
         raise typer.BadParameter(
             "--from takes the preset, backbone, image size, retriever and graph method from its checkpoint"
         )
-    if keep_checks and not start_from:
-        raise typer.BadParameter("--keep-checks needs --from")
+    if (keep_checks or prune) and not start_from:
+        raise typer.BadParameter(f"{'--prune' if prune else '--keep-checks'} needs --from")
     with _plain_errors(extra="train"):
         from kgrrg.trainer import pipeline
         from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT
@@ -573,6 +576,7 @@ def train(
             start or default_start(studies, config),
             graph,
             keep_checks,
+            prune,
         )
         accelerator().print(output)
         accelerator().end_training()

@@ -23,6 +23,7 @@ class VisionConfig:
     gate_stride: int = 8  # of the feature map that the gate reads
     # For a `transformers` model: its settings and grey scale, as JSON. Its input is not equalised.
     transformers: str | None = None
+    hidden_share: float = 1.0  # of each block's hidden channels, that pruning has left
 
     @property
     def image(self) -> ImageInput:

@@ -20,6 +20,7 @@ from kgrrg.trainer.data.radgraph import RADGRAPH_LICENCE
 from kgrrg.trainer.data.study import DataSet
 from kgrrg.trainer.engine.hardware import accelerator
 from kgrrg.trainer.engine.workspace import Slot, Tensors, Workspace, seed_stage
+from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.model.network import ReportModel, Sizes
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.classifier import Classifier, learn_findings
@@ -30,6 +31,7 @@ from kgrrg.trainer.stages.examples import Neighbours, make_examples, make_plain_
 from kgrrg.trainer.stages.gate import fit_prototypes, lateral_limit, train_orientation
 from kgrrg.trainer.stages.labels import untaught, with_panels_held_out, without_one_sided_labels
 from kgrrg.trainer.stages.plain_texts import plain_texts
+from kgrrg.trainer.stages.pruning import pruned
 from kgrrg.trainer.stages.segmenter import has_outlines, train_segmenter, with_child_threshold
 from kgrrg.trainer.stages.selection import bleu_4
 from kgrrg.trainer.stages.texts import TextChooser, Texts, with_room_for_findings
@@ -52,20 +54,27 @@ def train(
     start_from: Path | None = None,
     graph: Path | None = None,
     keep_checks: bool = False,
+    prune: float = 0,
 ) -> None:
     """Train a model on one data set or several, and save it in `output`. The test split is never read.
 
     Progress is kept in the folder `output` + ".work", and the same call resumes from it. Curves go to `output`
     + ".curves". `start_from` is a checkpoint to fine-tune, with a `config` from `kgrrg.trainer.start.settings_of`.
     `graph` is a table of triplets to use in place of the mined ones. `keep_checks` keeps the orientation network
-    and the segmenter of `start_from`, which a large set would otherwise teach anew.
+    and the segmenter of `start_from`, which a large set would otherwise teach anew. `prune` is the share of
+    its image networks' hidden channels to drop first.
     """
     CHECKPOINT.check_writable(output)
     data = with_panels_held_out(data if isinstance(data, DataSet) else DataSet.joined(data))
     processes, start = accelerator().num_processes, None
     config = replace(config, batches_a_step=processes * math.ceil(config.batches_a_step / processes))
+    folders = (output.resolve().with_name(output.resolve().name + end) for end in (".work", ".curves"))
+    workspace = Workspace(*folders)
     if start_from:
-        start = Start(load_checkpoint(start_from), len(data.labelled().training) < LEAST_ALONE, keep_checks)
+        parent, is_small = load_checkpoint(start_from), len(data.labelled().training) < LEAST_ALONE
+        if prune and is_small:
+            raise DataError(f"a pruned model needs at least {LEAST_ALONE} training studies to recover on")
+        start = Start(pruned(parent, prune, data, workspace) if prune else parent, is_small, keep_checks)
         data, config = start.inherited(data), start.fitted(config, data)
         gate = "keeping its gate" if start.keeps_gate else "with a new gate"
         logger.info("starting from %s, %s", start.checkpoint.record.description.name, gate)
@@ -84,9 +93,6 @@ def train(
         radgraph = DataSource("radgraph", "RadGraph (Jain et al. 2021)", RADGRAPH_LICENCE)
         data = replace(data, parts=(*data.sources, radgraph)).under(RADGRAPH_LICENCE)
     logger.info("the licence of the weights will be: %s", data.licence)
-    workspace = Workspace(
-        *(output.resolve().with_name(output.resolve().name + end) for end in (".work", ".curves"))
-    )
     finish(prepare_decoder_inputs(data, config, workspace, start, graph), output, config, name)
     if not keep_work:
         workspace.remove()

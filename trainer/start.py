@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from kgrrg.trainer.calibration.thresholds import LEAST_POSITIVES
+from kgrrg.trainer.calibration.thresholds import least_positives
 from kgrrg.trainer.checkpoint import CHECKPOINT, DEFAULT_CHECKPOINT, Checkpoint, Record
 from kgrrg.trainer.config import PRESETS, Config, VisionConfig
 from kgrrg.trainer.data.joining import merged_schema
@@ -95,7 +95,7 @@ class Start:
             self.keeps_gate
             or bool(set(untaught(data)) & set(self.schema.names) - {NO_FINDING})
             or any(
-                x.assessed and x.threshold and positives[x.name] < LEAST_POSITIVES for x in self.head.labels
+                x.assessed and x.threshold and positives[x.name] < least_positives(x) for x in self.head.labels
             )
         )
 
@@ -110,6 +110,7 @@ class Start:
         given = self.checkpoint.record.config
         if config.vision in (VisionConfig(), PRESETS["compact"].vision):  # The caller chose no encoder.
             config = replace(config, vision=given.vision, segmenter_training=given.segmenter_training)
+        config = replace(config, vision=replace(config.vision, hidden_share=given.vision.hidden_share))
         config = replace(config, decoder=replace(config.decoder, plain_style=given.decoder.plain_style))
         if _form(config) != _form(given):
             raise ValueError(
@@ -166,4 +167,5 @@ class Start:
 def _form(config: Config) -> tuple[object, ...]:
     """What weights cannot be carried across."""
     knowledge, decoder = config.knowledge, replace(config.decoder, max_tokens=0, plain_style=False)
-    return config.vision, decoder, knowledge.retriever, knowledge.graph_width, knowledge.graph_method
+    vision = replace(config.vision, hidden_share=1)
+    return vision, decoder, knowledge.retriever, knowledge.graph_width, knowledge.graph_method

@@ -35,6 +35,11 @@ _MOST_FALSE_ALARMS, _LEAST_NORMALS = 0.45, 100  # for the upper end of the 95% i
 _CAUTIONS = tuple(1 + step / 20 for step in range(11))  # any more, and rare findings would never be called
 
 
+def least_positives(finding: Definition) -> int:
+    """That it needs among the held-out studies, to count as assessed."""
+    return LEAST_POSITIVES if finding.pathology or finding.name == NO_FINDING else _LEAST_INCIDENTAL
+
+
 def measured_label(
     finding: Definition,
     scalings: Sequence[Scaling],
@@ -54,8 +59,7 @@ def measured_label(
     """
     area = auroc_within(truth, scores, groups)
     interval = None if area is None else bootstrap_interval(auroc_within, truth, scores, groups)
-    least = LEAST_POSITIVES if finding.pathology or finding.name == NO_FINDING else _LEAST_INCIDENTAL
-    is_skilled = truth.sum() >= least and interval is not None and interval[0] > LEAST_AUROC
+    is_skilled = truth.sum() >= least_positives(finding) and interval is not None and interval[0] > LEAST_AUROC
     threshold = None if finding.name == NO_FINDING else usual
     if threshold and by_panel:
         is_elusive = truth.any() and np.mean(scores[truth] >= usual) < _ELUSIVE

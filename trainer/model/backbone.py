@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from kgrrg.trainer.config import VisionConfig
 from kgrrg.trainer.errors import PretrainedModelError, first_line
 from kgrrg.trainer.model.hugging_face import TransformersBackbone
+from kgrrg.trainer.model.narrowing import narrow
 from kgrrg.trainer.model.revisions import PINNED
 
 
@@ -41,6 +42,8 @@ def create_backbone(config: VisionConfig, pretrained: bool, weights: str | None)
             f"cannot load the vision backbone {weights or 'timm/' + config.backbone} for images of "
             f"{config.image_size} pixels; {cure}. The cause: {first_line(error)}"
         ) from error
+    if config.hidden_share < 1:
+        narrow(backbone, config.hidden_share)
     return backbone
 
 

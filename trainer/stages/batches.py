@@ -95,5 +95,8 @@ class Batches:
             targets[column(_NODULE)], targets[column(NO_FINDING)] = 1, math.nan
         # A site's own finding may be a device too, but only the standard label is known to be one.
         if devices:
-            film, targets[column(_DEVICES)] = with_devices(film), math.nan
+            film, is_named = with_devices(film)
+            # Only where the label is known, lest a set without it teach drawn devices alone.
+            if targets[column(_DEVICES)] == 0:
+                targets[column(_DEVICES)] = 1 if is_named else math.nan
         return film

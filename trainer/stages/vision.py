@@ -20,6 +20,7 @@ from kgrrg.trainer.stages.images import Images
 from kgrrg.trainer.stages.labels import Targets
 from kgrrg.trainer.stages.learner import Learner
 from kgrrg.trainer.targets.marks import image_marks
+from kgrrg.trainer.targets.reported_places import reported_marks
 from kgrrg_sdk.schema import NO_FINDING, Schema
 
 # Early epochs see smaller images, which teach nearly as much for under half the work.
@@ -96,7 +97,8 @@ class VisionTrainer:
                 for path, study in {path: study for study in studies for path in study.images}.items()
             ]
         )
-        marks = image_marks(studies, self.schema) if network.detail else {}
+        drawn = image_marks(studies, self.schema) if network.detail else {}
+        marks = reported_marks(studies, self.schema) | drawn if network.detail else {}
         frontals = frozenset(path for study in studies for path in study.frontals if network.detail)
         looks = [[p for s in studies if s.collection == own for p in s.views[:1]] for own in collections]
         loader = Batches(
@@ -107,7 +109,7 @@ class VisionTrainer:
         weights = torch.ones(wanted.shape[1], device=accelerator().device)
         weights[len(self.schema) :] = _CODE_WEIGHT
         main = {self.schema.names.index(name) for name in (NO_FINDING, *self.schema.main_names)}
-        weights[sorted(main.union(*marks.values()))] = _MAIN_FINDING_WEIGHT
+        weights[sorted(main.union(*drawn.values()))] = _MAIN_FINDING_WEIGHT
 
         seed_stage(config.seed, stage)
         learner = Learner(network.freeze(self.frozen), wanted, members).to(memory_format=torch.channels_last)
@@ -121,9 +123,9 @@ class VisionTrainer:
             size = full if number == epochs - 1 else sizes[number * len(sizes) // epochs]
             repeats = torch.arange(len(paths)).repeat_interleave(shares.ceil().long())
             chances = (shares / shares.ceil())[repeats]
-            drawn = repeats[torch.multinomial(chances, max(1, round(shares.sum().item())), replacement=False)]
-            batches = drawn[torch.randperm(len(drawn))].tensor_split(
-                max(1, len(drawn) // settings.batch_size)
+            chosen = repeats[torch.multinomial(chances, max(1, round(shares.sum().item())), replacement=False)]
+            batches = chosen[torch.randperm(len(chosen))].tensor_split(
+                max(1, len(chosen) // settings.batch_size)
             )
             keys = [[paths[row] for row in rows] for rows in batches]
             return Epoch(keys, partial(loader.load, size), loader_workers())
