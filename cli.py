@@ -101,7 +101,10 @@ FirstModel = Annotated[
     Option(help="The bundle to start from.", show_default="the one at --output, or else the packaged one"),
 ]
 DeviceOption = Annotated[Device, Option(help="`auto` takes the best that works, and says why.")]
-Beam = Annotated[int | None, Option(min=1, max=10, help="1 is greedy search.", show_default="the model's")]
+Beam = Annotated[
+    int | None,
+    Option(min=1, max=10, help="1 is greedy search.", show_default="1, or in the free style the model's"),
+]
 OperatingPoint = Annotated[
     Thresholds, Option(help="`sensitive` misses fewer findings, with more false alarms.")
 ]
@@ -193,6 +196,7 @@ def main(
 
 @app.command()
 def generate(
+    context: typer.Context,
     paths: Annotated[list[str], Argument(help="DICOM, PNG, JPEG or TIFF files, folders, or a DICOMDIR.")],
     format: Annotated[
         FormatName, Option(help="`sr` is DICOM SR. JSON and FHIR are one line a study.")
@@ -233,19 +237,7 @@ def generate(
     # Drafting gives NumPy's BLAS no work, and its threads would spin through start-up.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with _plain_errors():
-        reporter = _open_reporter(
-            model,
-            device,
-            threads,
-            operating_point,
-            style,
-            template,
-            critical,
-            codes,
-            expect_hash,
-            classifier,
-            findings_by,
-        )
+        reporter = _open_reporter(context)
         from kgrrg_sdk.console.generate import GenerateCommand, WrongCallError
 
         with _wrong_call(WrongCallError, FindingsError):
@@ -258,6 +250,7 @@ def generate(
 
 @app.command()
 def listen(
+    context: typer.Context,
     port: Annotated[int, Option(min=0, max=65535, help="For DICOM, such as 11112.")],
     spool: Annotated[Path, Option(help="Where images and results are kept. A restart carries on from it.")],
     output: Annotated[
@@ -360,24 +353,13 @@ def listen(
                     identifiers=identifiers,
                 )
                 site = Site(host, http_port, web, tls)
-        reporter = _open_reporter(
-            model,
-            device,
-            threads,
-            operating_point,
-            style,
-            template,
-            critical,
-            codes,
-            expect_hash,
-            classifier,
-            findings_by,
-        )
+        reporter = _open_reporter(context)
         run_services(reporter, settings, site)
 
 
 @app.command()
 def serve(
+    context: typer.Context,
     port: Annotated[int, Option(min=0, max=65535, help="For HTTP.")] = 8000,
     host: Host = "127.0.0.1",
     token_file: TokenFile = None,
@@ -413,19 +395,7 @@ def serve(
                 identifiers=identifiers,
             )
             site = Site(host, port, settings, Tls(tls_cert, tls_key, tls_ca))
-        reporter = _open_reporter(
-            model,
-            device,
-            threads,
-            operating_point,
-            style,
-            template,
-            critical,
-            codes,
-            expect_hash,
-            classifier,
-            findings_by,
-        )
+        reporter = _open_reporter(context)
         run_services(reporter, None, site)
 
 
@@ -471,7 +441,8 @@ def train(
         ),
     ] = False,
     prune: Annotated[
-        float, Option(min=0, max=0.8, help="With --from, first drop this share of the hidden channels, for speed.")
+        float,
+        Option(min=0, max=0.8, help="With --from, first drop this share of the hidden channels, for speed."),
     ] = 0,
     epochs: Annotated[int | None, Option(min=1, help="For the image encoder and the decoder alike.")] = None,
     decoder_epochs: Annotated[
@@ -616,15 +587,24 @@ def export(
     if checkpoint and not output:
         raise typer.BadParameter("a checkpoint of your own needs --output")
     with _plain_errors(extra="export"):
-        from kgrrg.export.bundle import Engines, export_bundle
-        from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT
+        from kgrrg.export.engines import Engines
         from kgrrg_sdk.bundle.contents import exported_default
         from kgrrg_sdk.bundle.manifest import Precision
 
         precision: Precision = "fp32" if fp32 else "fp16" if fp16 or tensorrt else "int8"
         engines: Engines = "required" if tensorrt else "if_possible" if fp16 else "none"
         output = output or exported_default(precision)
-        export_bundle(checkpoint or DEFAULT_CHECKPOINT, output, precision, not no_encoder, encoder, engines)
+        if precision == "fp16" and not checkpoint:
+            from kgrrg.export.packaged import export_packaged
+
+            export_packaged(output, not no_encoder, encoder, engines)
+        else:
+            from kgrrg.export.bundle import export_bundle
+            from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT
+
+            export_bundle(
+                checkpoint or DEFAULT_CHECKPOINT, output, precision, not no_encoder, encoder, engines
+            )
         typer.echo(output)
 
 
@@ -839,36 +819,21 @@ def _listed(names: str) -> list[str]:
     return names.replace(",", " ").split()
 
 
-def _open_reporter(
-    model: Path | None,
-    device: Device,
-    threads: int | None,
-    point: Thresholds,
-    style: Style,
-    template: Path | None = None,
-    critical: str | None = None,
-    codes: Path | None = None,
-    expect_hash: str | None = None,
-    classifier: str | None = None,
-    findings_by: str | None = None,
-) -> "Reporter":
+def _open_reporter(context: typer.Context) -> "Reporter":
+    """From the options that `generate`, `listen` and `serve` share."""
     from kgrrg_sdk import Reporter
     from kgrrg_sdk.console.classifier import load_classifier
 
+    given = {name: own.value if isinstance(own, StrEnum) else own for name, own in context.params.items()}
+    passed = ("threads", "operating_point", "style", "template", "codes", "expect_hash", "findings_by")
     reporter = Reporter(
-        model and str(model),
-        device.value,
-        threads=threads,
-        operating_point=point.value,
-        style=style.value,
-        template=template,
-        critical=None if critical is None else _listed(critical),
-        codes=codes,
-        expect_hash=expect_hash,
-        classifier=None if classifier is None else load_classifier(classifier),
-        findings_by=findings_by,
+        given["model"] and str(given["model"]),
+        given["device"],
+        critical=None if given["critical"] is None else _listed(given["critical"]),
+        classifier=None if given["classifier"] is None else load_classifier(given["classifier"]),
+        **{name: given[name] for name in passed},
     )
-    if device is Device.auto and reporter.description:
+    if given["device"] == Device.auto and reporter.description:
         typer.echo(f"device: {reporter.device} ({reporter.device_reason})", err=True)
     return reporter
 

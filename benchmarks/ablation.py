@@ -1,72 +1,126 @@
-"""Repeat the paper's ablation at compact size, with several seeds on one image encoder's cached features.
+"""Repeat the paper's ablation on the packaged image encoder and knowledge, with several seeds.
 
-The decoders learn the radiologists' own cleaned sentences. Consensus wording would give every variant the
-same normal text, and so hide any effect of knowledge. An interrupted run resumes.
+As in the paper, each decoder learns the radiologists' own reports and is given no finding tokens. With those, the
+calls would decide what every variant finds. The decoders are half as wide as the packaged one. A run resumes.
 """
 
 import argparse
 import json
-import tempfile
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import torch
+from scipy import stats
 from tabulate import tabulate
 
-from kgrrg.export.bundle import export_bundle
-from kgrrg.trainer.config import PRESETS, Config
+from kgrrg.trainer.checkpoint import Checkpoint, load_checkpoint
+from kgrrg.trainer.config import Config
 from kgrrg.trainer.data.iu import load_iu
+from kgrrg.trainer.data.study import DataSet, Study
 from kgrrg.trainer.engine.hardware import keep_freed_memory
-from kgrrg.trainer.engine.workspace import Workspace
+from kgrrg.trainer.engine.workspace import Workspace, seed_stage
 from kgrrg.trainer.evaluation.language import Protocol
 from kgrrg.trainer.evaluation.texts import score_texts
-from kgrrg.trainer.pipeline import finish
-from kgrrg.trainer.stages.decoder_inputs import DecoderInputs, prepare_decoder_inputs
-from kgrrg_sdk import Reporter
-from kgrrg_sdk.bundle.description import Decoding
+from kgrrg.trainer.model.eager import EagerDecoding
+from kgrrg.trainer.model.network import ReportModel
+from kgrrg.trainer.stages.decoder import DecoderTrainer
+from kgrrg.trainer.stages.examples import Example, Neighbours, make_examples
+from kgrrg.trainer.stages.features import Features, extract_features
+from kgrrg.trainer.stages.images import load_images
+from kgrrg.trainer.stages.texts import TextChooser
+from kgrrg_sdk.perception.calls import study_probabilities
+from kgrrg_sdk.runtime.parallel import batches_of
+from kgrrg_sdk.schema import STANDARD
+from kgrrg_sdk.text.sentences import to_prose
+from kgrrg_sdk.writing.decoding.prefix_cache import PrefixCache
+from kgrrg_sdk.writing.decoding.rules import FreeRules
+from kgrrg_sdk.writing.decoding.search import run_searches, search
 
-#: The parts that each variant goes without.
+#: Whether each has general knowledge, and specific.
 VARIANTS = {
-    "base": ("general_knowledge", "specific_knowledge"),
-    "without KEMHA": ("relation_bias",),
-    "without general knowledge": ("general_knowledge",),
-    "without specific knowledge": ("specific_knowledge",),
-    "full": (),
-    "without finding tokens": ("finding_tokens",),
+    "No knowledge": (False, False),
+    "General": (True, False),
+    "Specific": (False, True),
+    "Both": (True, True),
 }
-EPOCHS = 7
-MIN_TOKENS = 28
+WIDTH, EPOCHS, LEARNING_RATE = 128, 6, 2e-3
+BEAM, MIN_TOKENS, MAX_TOKENS = 3, 28, 60
 
 
-def variant_config(without: tuple[str, ...], seed: int) -> Config:
-    config = PRESETS["compact"]
-    return replace(
-        config,
-        seed=seed,
-        decoder=replace(config.decoder, plain_style=False, **dict.fromkeys(without, False)),
-        decoder_training=replace(config.decoder_training, epochs=EPOCHS, consensus=False),
-        decoding=Decoding(3, MIN_TOKENS, keep_findings="finding_tokens" not in without),
+@dataclass(frozen=True)
+class Shared:
+    checkpoint: Checkpoint
+    data: DataSet
+    test: list[Study]
+    features: Features
+    neighbours: Neighbours
+    workspace: Workspace
+
+
+def prepare(data: DataSet, workspace: Workspace) -> Shared:
+    checkpoint, by_id = load_checkpoint(), {study.id: study for study in data.studies}
+    config, head, index = (
+        checkpoint.record.config,
+        checkpoint.record.description.findings,
+        checkpoint.knowledge.index,
     )
+    indexed = [by_id[name] for name in index.study_ids.tolist()]
+    test = [
+        replace(study, split="val") for study in data.split("test") if study.findings_text
+    ]  # so not augmented
+    images = load_images(indexed + test, config.vision.image, workspace)
+    slot = workspace.slot("features", checkpoint.hash, images.slot)
+    features = extract_features(checkpoint.model.vision, indexed + test, images, 0, slot)
+    neighbours = Neighbours(
+        index,
+        indexed,
+        lambda views: study_probabilities(head, features.logits_of(views).numpy()),
+        config.knowledge,
+    )
+    return Shared(checkpoint, data, test, features, neighbours, workspace)
 
 
-def measure(inputs: DecoderInputs, config: Config) -> dict[str, float | None]:
-    with tempfile.TemporaryDirectory() as folder:
-        checkpoint, bundle = Path(folder, "checkpoint"), Path(folder, "bundle")
-        loss = finish(inputs, checkpoint, config)
-        export_bundle(checkpoint, bundle, "int8", with_encoder=False)
-        reporter = Reporter(bundle, threads=1, style="free")
-    studies = [study for study in inputs.data.split("test") if study.findings_text]
-    texts = [reporter.generate(study.frontals + study.laterals, force=True).text for study in studies]
+def variant(config: Config, general: bool, specific: bool, seed: int) -> Config:
+    parts = {"general_knowledge": general, "specific_knowledge": specific, "finding_tokens": False}
+    decoder = replace(config.decoder, width=WIDTH, feed_forward=2 * WIDTH, max_tokens=MAX_TOKENS, **parts)  # type: ignore[arg-type]
+    training = replace(config.decoder_training, epochs=EPOCHS, learning_rate=LEARNING_RATE, consensus=False)
+    return replace(config, seed=seed, batches_a_step=1, decoder=decoder, decoder_training=training)
+
+
+def measure(shared: Shared, config: Config) -> dict[str, float | None]:
+    given, training = shared.checkpoint, shared.data.with_frontals("train", "extra")
+    vocabulary, texts, _ = TextChooser(training, [], STANDARD, None, config).from_reports()
+    seed_stage(config.seed, "decoder")
+    model = ReportModel(config, replace(given.record.sizes, vocabulary=len(vocabulary.tokens)))
+    general, known = model.fusion.general, given.model.fusion
+    general.entities, general.relations = known.general.entities, known.general.relations
+    model.fusion.specific.centre = known.specific.centre
+    vectors = torch.from_numpy(given.knowledge.entity_vectors).float()
+    trainer = DecoderTrainer(model, config, shared.features.tokens_of, shared.neighbours, vectors)
+    trainer.train(make_examples(texts, vocabulary, STANDARD), [], lambda _: 0, shared.workspace, given.hash)
+    drafts = [text for own in batches_of(shared.test, 8) for text in written(trainer, own, vocabulary.tokens)]
     scores = score_texts(
-        studies, texts, Protocol(study.findings_text for study in inputs.data.split("train"))
+        shared.test, drafts, Protocol(study.findings_text for study in shared.data.split("train"))
     )
-    return {
-        "BLEU-4": scores.language["bleu_4"].value,
-        "ROUGE-L": scores.language["rouge_l"].value,
-        "CIDEr": scores.language["cider"].value,
-        "Finding F1": scores.finding_f1.value,
-        "Validation loss": loss,
+    names = {"BLEU-4": "bleu_4", "ROUGE-L": "rouge_l", "CIDEr": "cider"}
+    return {title: scores.language[name].value for title, name in names.items()} | {
+        "Finding F1": scores.finding_f1.value
     }
+
+
+@torch.no_grad()
+def written(trainer: DecoderTrainer, studies: Sequence[Study], vocabulary: Sequence[str]) -> list[str]:
+    blank = partial(Example, findings=np.zeros(1, bool), text=np.zeros(1, np.int32))
+    memory, rules = trainer.memory_of([blank(study) for study in studies]), FreeRules(vocabulary, MIN_TOKENS)
+    searches = [search(PrefixCache(rules, MAX_TOKENS), BEAM) for _ in studies]
+    return [
+        to_prose(best.draft.sentences)
+        for best in run_searches(EagerDecoding(trainer.model.decoder, memory), searches)
+    ]
 
 
 def main() -> None:
@@ -74,25 +128,26 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="the Indiana collection's folder")
     parser.add_argument("--work", type=Path, required=True, help="a folder for features and progress")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     options = parser.parse_args()
     keep_freed_memory()
-    inputs = prepare_decoder_inputs(load_iu(options.data), PRESETS["compact"], Workspace(options.work))
-
-    rows = []
-    for name in options.variants:
-        runs = []
-        for config in (variant_config(VARIANTS[name], seed) for seed in options.seeds):
-            saved = inputs.trainer.workspace.slot("ablation", *inputs.slots, config).path.with_suffix(".json")
-            if not saved.exists():
-                saved.write_text(json.dumps(measure(inputs, config)))
-            runs.append(json.loads(saved.read_text()))
-        columns = {metric: [run[metric] for run in runs] for metric in runs[0]}
-        rows.append(
-            {"Variant": name}
-            | {m: f"{np.mean(v):.3f} ± {np.std(v, ddof=len(v) > 1):.3f}" for m, v in columns.items()}
-        )
+    shared = prepare(load_iu(options.data).in_terms_of(STANDARD), Workspace(options.work))
+    runs: dict[str, list[dict[str, float]]] = {name: [] for name in VARIANTS}
+    for seed, (name, parts) in product(options.seeds, VARIANTS.items()):
+        config = variant(shared.checkpoint.record.config, *parts, seed)
+        saved = shared.workspace.slot("ablation", shared.checkpoint.hash, config).path.with_suffix(".json")
+        if not saved.exists():
+            saved.write_text(json.dumps(measure(shared, config)))
+        runs[name].append(json.loads(saved.read_text()))
+    rows = [
+        {"Mean and 95% interval over seeds": name}
+        | {key: spread([run[key] for run in own]) for key in own[0]}
+        for name, own in runs.items()
+    ]
     print(tabulate(rows, "keys", "github"))
+
+
+def spread(values: Sequence[float]) -> str:
+    return f"{np.mean(values):.3f} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.3f}"
 
 
 if __name__ == "__main__":

@@ -12,19 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from kgrrg_sdk import Reporter, StudyFiles, find_studies
+from kgrrg_sdk.console.benchmark import measure_process
 from radiographs import FULL_SIZE, chest, write_studies
 from timing import KGRRG, arguments, ratio, show, spread, take_turns
 
 STUDIES, BATCH = 120, 20
-# A child that this large process started itself would inherit its peak.
-_MEASURE = (
-    "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, capture_output=True); "
-)
-_MEASURE += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-
-
-def peak_megabytes(command: Sequence[str | Path]) -> int:
-    return int(subprocess.check_output([sys.executable, "-c", _MEASURE, *command])) * 1024 // 10**6
 
 
 def throughput(reporter: Reporter, studies: Sequence[StudyFiles]) -> dict[str, float]:
@@ -92,7 +84,7 @@ def main() -> None:
         write_studies(folder / "tenfold", chest(FULL_SIZE), 10 * BATCH)
         batches = {"one_study": "one", f"{BATCH}_studies": "batch", f"{10 * BATCH}_studies": "tenfold"}
         result["peak_host_mb"] = {
-            key: peak_megabytes([*command, folder / part]) for key, part in batches.items()
+            key: measure_process([*command, folder / part])[1] for key, part in batches.items()
         }
     show(result, options.json)
 

@@ -1,4 +1,4 @@
-"""Time two-view studies, from 256 px files to text at beam 3, beside eager PyTorch without a cache.
+"""Time two-view studies, from 256 px files to text, beside eager PyTorch without a cache.
 
 Both sides read, gate, retrieve and search with the same code and threads. PyTorch runs the shipped weights,
 and the paper's network with random ones for as many tokens as the shipped model's draft has. That network also goes
@@ -41,7 +41,7 @@ def eager(checkpoint: Checkpoint, bundle: Bundle, threads: int, tokens: int | No
 
 
 def timings(pipeline: Pipeline, views: Views, style: Style = "free") -> Mapping[str, float]:
-    (report,) = pipeline.run([Request(views, 3, True, style)])
+    (report,) = pipeline.run([Request(views, None, True, style)])
     if isinstance(report, Exception):
         raise report
     assert len(report.views) == 2

@@ -22,7 +22,7 @@ from kgrrg_sdk.bundle.manifest import (
     ImageInput,
     TensorType,
 )
-from kgrrg_sdk.runtime.interface import TOP_K, Rows
+from kgrrg_sdk.runtime.interface import ROW_INPUTS, TOP_K
 
 OPSET = 20  # the newest whose every operator TensorRT builds
 
@@ -51,7 +51,7 @@ def graph_specs(model: ReportModel) -> list[GraphSpec]:
         for kind, length in (("cache", "slots"), ("memory", "memory"))
         for part in ("keys", "values")
     }
-    step_axes = dict.fromkeys((*Rows._fields, "logit_bias"), rows) | {
+    step_axes = dict.fromkeys((*ROW_INPUTS, "logit_bias"), rows) | {
         "history": batch | {1: "slots", 2: "slots"}
     }
     entities = batch | {1: "entities"}

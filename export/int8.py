@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
 import kgrrg_sdk.runtime.onnx_runtime  # noqa: F401 (turns telemetry off before the import below)
 
@@ -31,6 +32,8 @@ logger = logging.getLogger(__name__)
 _LAST_STAGE_ROOM = 3
 _VISION_TOLERANCE = 0.15
 _RECTIFIERS = ("Relu", "Clip")
+# Of ONNX Runtime's MatMulNBits.
+_RUNTIMES_OWN, _BLOCKS, _LEVELS, _ZERO, _IN_INT8 = "com.microsoft", (256, 128, 64, 32, 16), 63, 128, 4
 
 
 class _Part(NamedTuple):
@@ -182,3 +185,26 @@ def _quiet() -> Iterator[None]:
         yield
     finally:
         logging.disable(before)
+
+
+def quantise_rows(graph: Path) -> None:
+    """The same, with a scale for each row of activations, so that no row's result depends on those beside it."""
+    model = onnx.load(graph)
+    weights = {tensor.name: tensor for tensor in model.graph.initializer if len(tensor.dims) == 2}
+    for node in model.graph.node:
+        if node.op_type == "MatMul" and (tensor := weights.get(node.input[1])):
+            matrix = numpy_helper.to_array(tensor).T
+            if block := next((size for size in _BLOCKS if matrix.shape[1] % size == 0), None):
+                blocks = matrix.reshape(len(matrix), -1, block)
+                scales = np.abs(blocks).max(axis=2).clip(1e-20) / _LEVELS
+                levels = (np.rint(blocks / scales[..., None]) + _ZERO).astype(np.uint8)
+                tensor.CopyFrom(numpy_helper.from_array(levels, tensor.name))
+                model.graph.initializer.append(numpy_helper.from_array(scales, f"{tensor.name}.scales"))
+                node.input.append(f"{tensor.name}.scales")
+                node.op_type, node.domain = "MatMulNBits", _RUNTIMES_OWN
+                settings = {"N": len(matrix), "K": matrix.shape[1], "bits": 8, "block_size": block}
+                settings["accuracy_level"] = _IN_INT8
+                node.attribute.extend(helper.make_attribute(*setting) for setting in settings.items())
+    model.opset_import.append(helper.make_opsetid(_RUNTIMES_OWN, 1))
+    model.graph.ClearField("value_info")
+    onnx.save(model, graph)

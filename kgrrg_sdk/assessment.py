@@ -134,7 +134,7 @@ class Assessment:
     def __getitem__(self, name: str) -> Finding:
         return self._by_name[name]
 
-    @property
+    @cached_property
     def calls(self) -> Mapping[str, Call]:
         """By name, without `no_finding`."""
         return {finding.name: finding.call for finding in self.findings if finding.name != NO_FINDING}
@@ -154,6 +154,12 @@ class Assessment:
         if any(finding.pathology for finding in found):
             return "abnormal"
         return "routine" if self._normal(self.findings) == "present" and not self.notices else "indeterminate"
+
+    @property
+    def is_judged_normal(self) -> bool:
+        """Whether the model found the study normal as a whole, and not merely free of each finding that it knows."""
+        normal = self._by_name.get(NO_FINDING)
+        return bool(normal and normal.present and normal.rule_out and not self.findings_by)
 
     def _agreed(self) -> tuple[Finding, ...]:
         """A parent is present with its child, and is not ruled out while its child is open."""
@@ -183,8 +189,9 @@ class Assessment:
                 finding = replace(finding, call=call, hedged=False, implied=True, edited=edited)
             agreed[name] = finding
         if NO_FINDING in agreed:
+            normal = agreed[NO_FINDING]
             agreed[NO_FINDING] = Finding(
-                NO_FINDING, self._normal(agreed.values()), agreed[NO_FINDING].probability
+                NO_FINDING, self._normal(agreed.values()), normal.probability, rule_out=normal.rule_out
             )
         return tuple(agreed.values())
 

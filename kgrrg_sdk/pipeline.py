@@ -39,7 +39,7 @@ class Request(NamedTuple):
     """The arguments of one `Reporter.generate`. `given` is a vendor's findings, already checked."""
 
     study: Study
-    beam: int
+    beam: int | None
     force: bool
     style: Style = "plain"
     indication: str | None = None

@@ -16,6 +16,8 @@ Status = Literal["ok", "refused", "error", "skipped"]
 OperatingPoint = Literal["balanced", "sensitive"]
 #: `plain` says only what was assessed. `free` is a radiologist's usual prose, with its habits.
 Style = Literal["plain", "free"]
+#: `phrases` are a template's, or for a vendor's findings. As a `fallback` they stood in for a decoder that failed.
+WordedBy = Literal["decoder", "phrases", "fallback"]
 Projection = Literal["frontal", "lateral"]
 HeatMap = tuple[tuple[float, ...], ...]
 #: A list that is shaped as JSON's `findings`.
@@ -94,6 +96,7 @@ class Draft:
     style: Style = "plain"
     neighbours: tuple[Neighbour, ...] = ()
     edited: bool = False
+    worded_by: WordedBy = "phrases"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,6 +165,10 @@ class Report:
     @property
     def style(self) -> Style:
         return self.draft.style
+
+    @property
+    def worded_by(self) -> WordedBy:
+        return self.draft.worded_by
 
     @property
     def is_edited(self) -> bool:

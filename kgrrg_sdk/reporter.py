@@ -160,7 +160,7 @@ class Reporter:
             study: One image, a list of a study's views in any order, or a folder that holds one study. An
                 image is a path, a file's bytes, a binary file object, a pydicom `Dataset`, a PIL image, or a
                 grey array with bone bright: H×W, H×W×1 or H×W×3.
-            beam: Hypotheses to keep, from 1 (greedy) to 10. The default is the model's.
+            beam: Hypotheses to keep, from 1 (greedy) to 10. The default is 1, or in the free style the model's.
             force: Draft from images that the gate objects to. The report then says so.
             style: In place of the `Reporter`'s.
             indication: Why the study was asked for, in place of what its header says. It is shown, and not read.
@@ -283,9 +283,7 @@ class Reporter:
             raise ValueError(
                 f"the indication and the technique are text of up to {LONGEST_TEXT:,} characters"
             )
-        if beam is None:
-            beam = self.description.decoding.beam if self.description else 1
-        if not isinstance(beam, int) or not 1 <= beam <= MAX_BEAM:
+        if beam is not None and not (isinstance(beam, int) and 1 <= beam <= MAX_BEAM):
             raise ValueError(f"beam must be a whole number from 1 to {MAX_BEAM}")
         if findings is None and not (self.description or self.classifier):
             raise FindingsError("no model is loaded, so give the study's findings, or a classifier")

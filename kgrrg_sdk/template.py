@@ -5,8 +5,9 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from kgrrg_sdk.schema import KNOWN, Definition
 from kgrrg_sdk.settings import converted, read_toml
@@ -15,6 +16,7 @@ from kgrrg_sdk.settings import converted, read_toml
 FRAME = ("indication", "technique", "findings", "impression")
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 ENGLISH: dict[str, Any] = tomllib.loads(Path(__file__).with_name("english.toml").read_text("utf-8"))
+_STANDARD = {(finding.name, finding.words, finding.statement) for finding in KNOWN}
 
 Phrases = dict[str, str | dict[str, str]]
 
@@ -59,14 +61,16 @@ class Template:
 
     def phrase(self, *keys: str, of: Definition | None = None, **values: object) -> str:
         """The site's phrase, or else the English one, for the first of `keys` that has one; filled with `values`."""
-        tables = (
-            (self.phrases.get(of.name), self.phrases, _english(of), ENGLISH)
-            if of
-            else (self.phrases, ENGLISH)
-        )
-        found = (table.get(key) for table in tables if isinstance(table, dict) for key in keys)
-        text = next((text for text in found if isinstance(text, str)), "")
-        return PLACEHOLDER.sub(lambda name: str(values.get(name[1]) or ""), text)
+        own = (self.phrases.get(of.name), _english(of.name, of.words, of.statement)) if of else (None, None)
+        for table in (own[0], self.phrases, own[1], ENGLISH):
+            for key in keys if isinstance(table, dict) else ():
+                if isinstance(text := cast(Phrases, table).get(key), str):
+                    return (
+                        PLACEHOLDER.sub(lambda name: str(values.get(name[1]) or ""), text)
+                        if "{" in text
+                        else text
+                    )
+        return ""
 
     def sentence(self, *keys: str, of: Definition | None = None, **values: object) -> str:
         """The `phrase`, with a capital, and without the gaps that its empty placeholders leave."""
@@ -84,13 +88,14 @@ class Template:
         )
 
 
-def _english(finding: Definition) -> dict[str, str]:
+def is_standard(finding: Definition) -> bool:
     """A finding that a site has defined or reworded has only its own words."""
-    standard = KNOWN[finding.name] if finding.name in KNOWN.names else None
-    is_standard = standard and (standard.words, standard.statement) == (finding.words, finding.statement)
-    own = {"words": finding.words, "noun": finding.words}
-    if is_standard:
-        return own | ENGLISH.get(finding.name, {})
-    return own | (
-        {"present_ungraded": f"{finding.statement} {{place}}{{with}}."} if finding.statement else {}
-    )
+    return (finding.name, finding.words, finding.statement) in _STANDARD
+
+
+@lru_cache(maxsize=256)
+def _english(name: str, words: str, statement: str) -> dict[str, str]:
+    own = {"words": words, "noun": words}
+    if (name, words, statement) in _STANDARD:
+        return own | ENGLISH.get(name, {})
+    return own | ({"present_ungraded": f"{statement} {{place}}{{with}}."} if statement else {})

@@ -111,14 +111,13 @@ def tiny_bundle(tiny_checkpoint):
 
 
 @pytest.fixture(scope="session")
-def fp16_bundle(tmp_path_factory, traced_once):
+def fp16_bundle(tmp_path_factory):
     """The default model, with engines wherever TensorRT is installed."""
-    from kgrrg.export.bundle import export_bundle
-    from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT
+    from kgrrg.export.packaged import export_packaged
 
     folder = tmp_path_factory.mktemp("fp16") / "bundle"
     engines = "required" if importlib.util.find_spec("tensorrt_rtx") else "if_possible"
-    export_bundle(DEFAULT_CHECKPOINT, folder, "fp16", with_encoder=False, engines=engines)
+    export_packaged(folder, False, None, engines)
     return folder
 
 

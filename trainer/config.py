@@ -64,7 +64,7 @@ class DecoderConfig:
     general_knowledge: bool = True
     relation_bias: bool = True  # without it, KEMHA is plain multi-head attention
     specific_knowledge: bool = True
-    plain_style: bool = False  # it also learns to write from calls, which needs finding tokens
+    plain_style: bool = False  # it also learns to write from facts, which needs finding tokens
 
     @property
     def learns_plain_style(self) -> bool:

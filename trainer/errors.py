@@ -15,6 +15,10 @@ class PretrainedModelError(KgrrgError):
     """A pretrained model cannot be loaded. No other model is used in its place."""
 
 
+class MissingModelError(PretrainedModelError):
+    """It is not on this machine, and cannot be downloaded."""
+
+
 def first_line(error: Exception) -> str:
     """What a library's error says, short enough to quote."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -98,15 +98,15 @@ def train(
         workspace.remove()
 
 
-def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None = None) -> float | None:
-    """Train the decoder and the gate, save the checkpoint, and return the validation loss a token."""
+def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None = None) -> None:
+    """Train the decoder and the gate, and save the checkpoint."""
     data, classifier, indexed = inputs.data, inputs.classifier, inputs.indexed
     vocabulary, *texts = _choose_texts(inputs, config)
     training, validation = (make_examples(split, vocabulary, data.schema) for split in texts)
     if classifier and config.decoder.learns_plain_style:
-        plain = plain_texts(indexed, classifier.head, config, len(training))
+        plain = plain_texts(indexed, classifier.head, config)
         vocabulary = Vocabulary([text.sentences for text in plain], 1, vocabulary.tokens)
-        training += make_plain_examples(plain, vocabulary, data.schema)
+        training += make_plain_examples(plain, vocabulary)
     model, sizes = _new_model(inputs, config, len(vocabulary.tokens))
 
     end_to_end = config.decoder_training.end_to_end
@@ -133,7 +133,6 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
         classifier and classifier.head,
         patients,
     )
-    loss = trainer.mean_loss(validation) if validation else None
     if end_to_end or not classifier:
         classifier = _refit_findings(inputs, model.vision, slot)
     model.vision = classifier.vision
@@ -183,7 +182,6 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
     if accelerator().is_main_process:
         cases = classifier.cases(indexed + data.with_frontals("val"))
         save_checkpoint(output, record, model, replace(inputs.knowledge(classifier), cases=cases))
-    return loss
 
 
 def _choose_texts(inputs: DecoderInputs, config: Config) -> Texts:

@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 LEAST_ALONE = 400
 
 _GENTLER, _GENTLER_FOR_MANY, _MANY = 0.3, 0.6, 5000  # of the image encoder's learning rate; and studies
-_FOLDS = 4
+_FOLDS, _MOST_HIGH_RES_EPOCHS = 4, 6
 
 
 def settings_of(checkpoint: Path) -> Config:
@@ -95,7 +95,8 @@ class Start:
             self.keeps_gate
             or bool(set(untaught(data)) & set(self.schema.names) - {NO_FINDING})
             or any(
-                x.assessed and x.threshold and positives[x.name] < least_positives(x) for x in self.head.labels
+                x.assessed and x.threshold and positives[x.name] < least_positives(x)
+                for x in self.head.labels
             )
         )
 
@@ -120,7 +121,11 @@ class Start:
         if self.keeps_gate and len({study.patient for study in data.training}) >= 2 * _FOLDS:
             folds = replace(folds, folds=folds.folds or _FOLDS)
         gentler = _GENTLER if len(data.labelled().training) < _MANY else _GENTLER_FOR_MANY
-        training = replace(training, learning_rate=gentler * training.learning_rate)
+        training = replace(
+            training,
+            learning_rate=gentler * training.learning_rate,
+            high_res_epochs=min(training.high_res_epochs, _MOST_HIGH_RES_EPOCHS),
+        )
         return replace(
             config,
             vision_training=training,

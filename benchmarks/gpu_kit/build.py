@@ -17,13 +17,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from gpu_kit.bundles import pack
 from gpu_kit.torch_executor import missing_operators
-from kgrrg.export.bundle import export_bundle
-from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT
 from kgrrg_sdk import KgrrgError, __version__
 from kgrrg_sdk.bundle.atomic import replacing
 from kgrrg_sdk.bundle.contents import Bundle
+from kgrrg_sdk.bundle.packaged import fill_for_gpu
 from kgrrg_sdk.imaging.reading import read_image
 from radiographs import CHEST
 
@@ -74,10 +72,9 @@ def build(folder: Path, python: str, backends: Sequence[str] = (), standalone: b
         shutil.copyfile(Path(__file__).with_name("launcher.py"), kit / "run.py")
         _fetch_wheels(kit / "wheels", python, backends)
         _save_chest(kit / "chest.png")
-        export_bundle(DEFAULT_CHECKPOINT, Path(work), "fp32", with_encoder=False)
+        fill_for_gpu(Path(work))
         bundle = Bundle(Path(work))
         _check_operators(bundle)
-        pack(bundle, kit / "graphs")
         made = {"sdk_version": __version__, "model": bundle.model.name, "for_python": python}
         (kit / "kit.json").write_text(json.dumps(made | {"checkpoint_hash": bundle.manifest.checkpoint_hash}))
 

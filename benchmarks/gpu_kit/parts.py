@@ -10,20 +10,21 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kgrrg_sdk import Reporter
+    from kgrrg_sdk import Report, Reporter
     from kgrrg_sdk.runtime.gpu.driver import Gpu
 
 Results = Iterator[tuple[str, Any]]
 
 _WARM_UP = 2  # studies: one of each number of views
-_ROUNDS = 3
+# Rounding may tip a finding over its threshold, and the variants of one film lie close.
+_LEAST_SAME_TEXT, _WIDEST_GAP = 0.9, 0.02
 _COPY_BYTES = 2**24
 
 
@@ -107,14 +108,15 @@ def driver(job: Job) -> Results:
 
 
 def bundles(job: Job) -> Results:
-    """Make the fp32 and fp16 bundles from the checkpoint, unless the site gave its own, and choose the studies."""
-    from gpu_kit.bundles import unpack
-    from gpu_kit.measures import own_studies, variants
-    from kgrrg_sdk.bundle.contents import Bundle
+    """Make the packaged model's fp16 bundle, unless the site gave its own, and choose the studies."""
+    from gpu_kit.studies import own_studies, variants
+    from kgrrg_sdk.bundle.contents import BUNDLE, Bundle
+    from kgrrg_sdk.bundle.packaged import fill_for_gpu
 
     if not job.model:
-        unpack(Path(job.kit, "graphs"), job.path("fp32"), job.path("fp16"))
-    bundle = Bundle(Path(job.model or job.path("fp32")))
+        with BUNDLE.create(job.path("fp16")) as folder:
+            fill_for_gpu(folder)
+    bundle = Bundle(Path(job.model or job.path("fp16")))
     yield "model", {"name": bundle.model.name, "checkpoint_hash": bundle.manifest.checkpoint_hash}
     if job.data:
         studies = own_studies(Path(job.data), job.studies, job.model)
@@ -132,8 +134,9 @@ def drafting(job: Job) -> Results:
         _require_device(job, device)
     if not job.path("studies.json").exists():
         raise SkippedError("the part `bundles` failed")
-    from gpu_kit.measures import Draft, latency, parity, throughput
     from kgrrg_sdk import StudyFiles
+    from kgrrg_sdk.console.benchmark import stage_times, throughput
+    from kgrrg_sdk.formats import from_json, to_json
     from kgrrg_sdk.runtime.interface import MOST_STUDIES
 
     studies = [StudyFiles(tuple(paths), None) for paths in json.loads(job.path("studies.json").read_text())]
@@ -143,23 +146,22 @@ def drafting(job: Job) -> Results:
 
     warm_up = [] if job.rehearse else studies[:_WARM_UP]
     reports = [reporter.generate(study.paths, force=True) for study in warm_up + studies][len(warm_up) :]
-    drafts = [Draft.of(report) for report in reports]
-    yield "distinct_texts", len({draft.text for draft in drafts})
+    yield "distinct_texts", len({report.text for report in reports})
     yield "two_view_studies", sum(len(report.views) == 2 for report in reports)
     compared = {
-        other: parity(drafts, [Draft(*draft) for draft in json.loads(saved.read_text())])
-        for other in ("cpu-fp32", "cpu-fp16", "torch-fp32")
+        other: judged_parity(reports, list(map(from_json, saved.read_text().splitlines())))
+        for other in ("cpu-fp32", "cpu-fp16")
         if (saved := job.path(f"{other}.drafts")).exists()
     }
     if all(result["within_limits"] for result in compared.values()):  # or later parts would fail by its fault
-        job.path(f"{job.part}.drafts").write_text(json.dumps(drafts))
+        job.path(f"{job.part}.drafts").write_text("\n".join(map(to_json, reports)))
     yield "parity", compared
-    yield "latency_ms", latency(reports)
+    yield "latency_ms", stage_times(reports)
 
     rates: dict[int, dict[str, Any]] = {}
     for size in job.batch_sizes:
-        rate, batched = throughput(reporter, studies, size, 1 if job.rehearse else _ROUNDS)
-        rates[size] = {"studies_a_second": rate, "against_one_by_one": parity(batched, drafts)}
+        rate, batched = throughput(reporter, studies, size)
+        rates[size] = {"studies_a_second": rate, "against_one_by_one": judged_parity(batched, reports)}
         if device != "cpu" and size > MOST_STUDIES:
             rates[size]["note"] = f"the card takes these {MOST_STUDIES} at a time"
         yield "throughput_by_batch_size", rates
@@ -168,6 +170,16 @@ def drafting(job: Job) -> Results:
     apart = [name for name, result in judged.items() if not result["within_limits"]]
     if apart and precision != "int8":
         raise WrongResultError(f"its drafts are too far from those of {', and '.join(apart)}")
+
+
+def judged_parity(reports: Sequence["Report"], expected: Sequence["Report"]) -> dict[str, Any]:
+    """How near they are, and whether that is near enough."""
+    from kgrrg_sdk.console.benchmark import parity
+
+    near = parity(reports, expected)
+    return near | {
+        "within_limits": near["same_text"] >= _LEAST_SAME_TEXT and near["probability_gap"] <= _WIDEST_GAP
+    }
 
 
 def _gpu(job: Job) -> "Gpu":
@@ -222,6 +234,7 @@ def _open(job: Job, device: str, model: Path | None, capture: bool) -> "Reporter
         mock.patch.object(tensorrt_executor, "TensorRtExecutor", executor),
         mock.patch.object(choice, "_require_library"),
         mock.patch("kgrrg_sdk.runtime.gpu.library.check_card"),
+        mock.patch("kgrrg_sdk.runtime.gpu.engines.EngineStore"),
     ):
         return Reporter(model, "tensorrt")
 

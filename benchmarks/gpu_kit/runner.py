@@ -23,10 +23,9 @@ PARTS = (
     "card",
     "driver",
     "bundles",
-    "cpu-fp32",
+    "cpu-fp16",
     "tensorrt-fp16",
     "cuda-fp16",
-    "torch-fp32",
     "torch-fp16",
     "torch-fp16-uncaptured",
     "cpu-int8",
@@ -119,8 +118,8 @@ def _parts_for(model: Path) -> tuple[str, ...]:
         raise ValueError(f"{model} is not a bundle; give a folder that `kgrrg export` made") from None
     if precision not in ("fp16", "fp32"):
         raise ValueError(f"the bundle {model} is {precision}, for the CPU; export its checkpoint with --fp16")
-    named = (part.replace("fp16", precision).replace("fp32", precision) for part in PARTS)
-    return tuple(part for part in dict.fromkeys(named) if part != "cpu-int8")
+    named = (part.replace("fp16", precision) for part in PARTS)
+    return tuple(part for part in named if part != "cpu-int8")
 
 
 def _positive(text: str) -> int:

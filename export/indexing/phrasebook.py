@@ -78,9 +78,6 @@ def _digests(studies: Iterable[str]) -> set[str]:
 
 
 def _write(bundle: Bundle, phrasebook: bytes, output: Path) -> None:
-    with BUNDLE.create(output) as folder:
-        for name in bundle.stored.files.keys() - {PHRASEBOOK_FILE}:
-            (folder / Path(name).name).write_bytes(bundle.stored.read(name))
+    with bundle.copied(output, [PHRASEBOOK_FILE]) as folder:
         if phrasebook:
             (folder / PHRASEBOOK_FILE).write_bytes(phrasebook)
-        BUNDLE.seal(folder, bundle.manifest)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from kgrrg_sdk.schema import Definition, Schema
 from kgrrg_sdk.template import ENGLISH, Denial, Phrases, Template
-from kgrrg_sdk.text.claims import places_in
 from kgrrg_sdk.text.grammar import words_of
 from kgrrg_sdk.text.labeller import mention_test, read_as_english
 from kgrrg_sdk.text.sentences import split_sentences, to_prose
@@ -84,7 +83,7 @@ def _denied(sentence: tuple[str, ...], schema: Schema, assessed: Collection[str]
     """What must be ruled out for it to be written. Nothing, if it says any more than that."""
     text = " ".join(sentence)
     labels = read_as_english(text, schema)
-    if set(labels.values()) != {"absent"} or places_in(text) - {"bilateral"}:
+    if set(labels.values()) != {"absent"}:
         return ()
     names = tuple(
         name
@@ -122,7 +121,10 @@ def _statements(
         if name not in phrases and len(shared[name, text]) >= LEAST_PATIENTS:
             key = "present" if re.search("{(severity|degree)}", text) else "present_ungraded"
             usual = dict(pair for pair, _ in reversed(words[name].most_common()))
-            plural = {k: v for k, v in ENGLISH.get(name, {}).items() if k == "present_bilateral"}
+            # The site's sentence is in the singular.
+            plural = (
+                {"present_bilateral": ENGLISH["present"]} if "noun_bilateral" in ENGLISH.get(name, {}) else {}
+            )
             phrases[name] = usual | plural | {key: text}
     return phrases
 

@@ -23,6 +23,7 @@ from kgrrg_sdk.bundle.contents import BUNDLE, Bundle
 from kgrrg_sdk.bundle.manifest import (
     ENCODER_GRAPH,
     KNOWLEDGE_FILE,
+    PHRASEBOOK_FILE,
     REPORTS_FILE,
     THUMBNAILS_FILE,
     TOKENIZER_FILE,
@@ -32,6 +33,7 @@ from kgrrg_sdk.formats.pictures import thumbnail_of
 from kgrrg_sdk.knowledge.base import KnowledgeBase
 from kgrrg_sdk.knowledge.cases import Cases
 from kgrrg_sdk.knowledge.retrieval import to_distribution
+from kgrrg_sdk.schema import Schema
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +92,9 @@ def add_studies(
         )
         for (study, reading), own in zip(reported, mined, strict=True)
     }
-    extras = replace(trained, reports=reports, thumbnails=thumbnails, cases=_with_cases(bundle, new))
+    extras = replace(
+        trained, reports=reports, thumbnails=thumbnails, cases=_with_cases(knowledge.cases, new, schema)
+    )
     _write(bundle, extras, replace(earlier, studies=earlier.studies | added), output, encoder_folder)
 
 
@@ -129,13 +133,17 @@ def remove_studies(
         thumbnails=kept(knowledge.thumbnails),
         cases=knowledge.cases and knowledge.cases.without(unwanted),
     )
-    _write(bundle, rest, replace(earlier, studies=kept(earlier.studies)), output, encoder_folder)
-    if is_worded:
-        remove_wording(output, output)
+    _write(
+        bundle,
+        rest,
+        replace(earlier, studies=kept(earlier.studies)),
+        output,
+        encoder_folder,
+        [PHRASEBOOK_FILE] * is_worded,
+    )
 
 
-def _with_cases(bundle: Bundle, new: Sequence[tuple[Study, Reading]]) -> Cases | None:
-    cases = KnowledgeBase.of(bundle).cases
+def _with_cases(cases: Cases | None, new: Sequence[tuple[Study, Reading]], schema: Schema) -> Cases | None:
     if not new:
         return cases
     studies, readings = zip(*new, strict=True)
@@ -143,14 +151,19 @@ def _with_cases(bundle: Bundle, new: Sequence[tuple[Study, Reading]]) -> Cases |
         [study.id for study in studies],
         np.stack([reading.probabilities for reading in readings]),
         np.stack([reading.places for reading in readings]),
-        label_matrix(studies, bundle.model.findings.schema),
+        label_matrix(studies, schema),
         added=True,
     )
     return cases.joined(added) if cases else added
 
 
 def _write(
-    bundle: Bundle, trained: KnowledgeBase, additions: Additions, output: Path, encoder_folder: Path | None
+    bundle: Bundle,
+    trained: KnowledgeBase,
+    additions: Additions,
+    output: Path,
+    encoder_folder: Path | None,
+    dropped: Collection[str] = (),
 ) -> None:
     """`trained` is what training left, with the texts, thumbnails and cases to be written."""
     knowledge = additions.added_to(trained, partial(_vectors, bundle, trained, encoder_folder))
@@ -161,15 +174,12 @@ def _write(
         THUMBNAILS_FILE: trained.thumbnails,
         WORDING_FILE: usual_sentences(own_reports, bundle.model.findings.schema),
     }
-    with BUNDLE.create(output) as folder:
-        for name in bundle.stored.files.keys() - {KNOWLEDGE_FILE, *ADDITIONS_FILES, *extras}:
-            (folder / Path(name).name).write_bytes(bundle.stored.read(name))
+    with bundle.copied(output, [KNOWLEDGE_FILE, *ADDITIONS_FILES, *extras, *dropped]) as folder:
         np.savez_compressed(folder / KNOWLEDGE_FILE, allow_pickle=False, **knowledge.to_arrays())
         additions.save(folder)
         for name, content in extras.items():
             if content:
                 (folder / name).write_bytes(msgspec.json.encode(content))
-        BUNDLE.seal(folder, bundle.manifest)
     logger.info(
         "the index has %d studies with reports (%d of them yours), %d entities and %d triplets; "
         "%d of your studies correct its probabilities",

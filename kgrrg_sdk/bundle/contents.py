@@ -1,5 +1,7 @@
 """An opened bundle, and where the default ones lie."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from kgrrg_sdk.bundle.storage import FolderFormat
 from kgrrg_sdk.errors import BundleError
 from kgrrg_sdk.template import Template
 
-BUNDLE = FolderFormat("bundle", "manifest.json", version=4, error=BundleError, upgrade=upgrade_manifest)
+BUNDLE = FolderFormat("bundle", "manifest.json", version=5, error=BundleError, upgrade=upgrade_manifest)
 DEFAULT_MODEL = Path(__file__).parents[1] / "default_model"
 DEFAULT_BUNDLE = DEFAULT_MODEL / "bundle"
 
@@ -52,6 +54,17 @@ class Bundle:
             raise BundleError(
                 f"the bundle {self.stored.path} has the hash {self.stored.hash}, and not the one expected"
             )
+
+    @contextmanager
+    def copied(
+        self, output: Path, without: Collection[str], manifest: Manifest | None = None
+    ) -> Iterator[Path]:
+        """Yield a new bundle's folder with all other files, to add to. It is sealed, and takes `output`'s place."""
+        with BUNDLE.create(output) as folder:
+            for name in self.stored.files.keys() - set(without):
+                (folder / Path(name).name).write_bytes(self.stored.read(name))
+            yield folder
+            BUNDLE.seal(folder, manifest or self.manifest)
 
     def graph(self, name: str) -> bytes:
         """The ONNX graph `name`."""

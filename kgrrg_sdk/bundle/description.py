@@ -52,6 +52,8 @@ class FindingHead:
     side_share: float | None = None
     # Sets that each lack some finding never show a study to be normal. `no_finding` then follows from the others.
     derives_normal: bool = False
+    # The share of `no_finding`'s logit that is the pathologies' own, which know acute disease from the trivial.
+    pathologies_share: float = 0.0
 
     @cached_property
     def schema(self) -> Schema:
@@ -117,9 +119,7 @@ class ModelDescription:
     sources: tuple[DataSource, ...] = ()
     least_side: int | None = None  # of an image that gets no warning, if not `image_size`
     max_lateral_distance: float | None = None  # if not `max_gate_distance`
-    learnt_plain_style: bool = (
-        False  # the decoder's finding tokens also tell what to deny and what to leave unsaid
-    )
+    learnt_plain_style: bool = False  # the decoder also takes `fact_tokens`
 
     @property
     def gate_limits(self) -> tuple[float, float]:

@@ -1,7 +1,6 @@
 """How fast this machine drafts. The result names no file and no patient."""
 
 import math
-import os
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,7 @@ import numpy as np
 from pydicom import Dataset, uid
 
 from kgrrg_sdk.bundle.contents import exported_default
-from kgrrg_sdk.errors import InputError
+from kgrrg_sdk.errors import InputError, KgrrgError
 from kgrrg_sdk.report import Report
 from kgrrg_sdk.reporter import Reporter
 from kgrrg_sdk.runtime.choice import GPU_DEVICES
@@ -92,50 +91,70 @@ def run_benchmark(
         studies = list(islice(cycle(usable), count))
         timed = [_timed(reporter, study) for study in studies[:_WARM_UP] + studies][-count:]
         reports = [report for report, _ in timed]
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "kgrrg.cli",
-            "generate",
-            "--force",
-            "--device",
-            reporter.device,
-        ]
-        command += [
-            *(["--model", os.fspath(model)] if model else []),
-            *(["--threads", str(threads)] if threads else []),
-        ]
-        command += ["--style", reporter.style]
-        rate, rates = (
-            _rate(reporter, studies, None),
-            {size: _rate(reporter, studies, size) for size in _BATCH_SIZES},
-        )
-        name, used = reporter.model, reporter.device
+        rates = {size: throughput(reporter, studies, size)[0] for size in (None, *_BATCH_SIZES)}
         reporter.close()  # so that the next process finds the card free
-        output = subprocess.check_output([sys.executable, "-c", _TIMER, *command, "--", *usable[0].paths])
-        seconds, *peak = map(float, output.split())
-        return Benchmark(
-            name,
-            used,
-            "your studies" if paths else "a synthetic study of two full-size DICOM files, in the free style",
-            count,
-            _spread([milliseconds for _, milliseconds in timed]),
-            {
-                stage: _spread([own.timings_ms.get(stage, 0) for own in reports])
-                for stage in reports[0].timings_ms
-                if stage != "total"
-            },
-            rate,
-            rates,
-            round(1000 * seconds),
-            round(peak[0] / 1e6) if peak else None,
-            None
-            if used == "cpu"
-            else _parity(
-                reports, usable, model or (exported_default("fp16") if used in GPU_DEVICES else None)
-            ),
-        )
+        options = {"device": reporter.device, "style": reporter.style, "model": model, "threads": threads}
+        command = [sys.executable, "-P", "-m", "kgrrg.cli", "generate", "--force"]
+        command += (f"--{name}={value}" for name, value in options.items() if value)
+        seconds, peak = measure_process([*command, "--", *usable[0].paths])
+        near = None
+        if reporter.device != "cpu":
+            same = model or (exported_default("fp16") if reporter.device in GPU_DEVICES else None)
+            with Reporter(same, "cpu", style=reporter.style) as cpu:
+                near = parity(reports[: len(usable)], [cpu.generate(own.paths, force=True) for own in usable])
+    return Benchmark(
+        reporter.model,
+        reporter.device,
+        "your studies" if paths else "a synthetic study of two full-size DICOM files, in the free style",
+        count,
+        _spread([milliseconds for _, milliseconds in timed]),
+        {stage: times for stage, times in stage_times(reports).items() if stage != "total"},
+        rates[None],
+        {size: rates[size] for size in _BATCH_SIZES},
+        round(1000 * seconds),
+        peak,
+        near,
+    )
+
+
+def stage_times(reports: Sequence[Report]) -> dict[str, dict[str, float]]:
+    """The median and the 95th percentile of each, in milliseconds."""
+    return {
+        stage: _spread([own.timings_ms.get(stage, 0) for own in reports]) for stage in reports[0].timings_ms
+    }
+
+
+def throughput(
+    reporter: Reporter, studies: Sequence[StudyFiles], batch_size: int | None
+) -> tuple[float, list[Report]]:
+    """Studies a second from their files, and their drafts."""
+    list(reporter.generate_all(studies[: 2 * _WARM_UP], force=True, batch_size=batch_size))
+    start = time.perf_counter()
+    reports = [
+        own.report for own in reporter.generate_all(studies, force=True, batch_size=batch_size) if own.report
+    ]
+    if len(reports) < len(studies):
+        raise KgrrgError("a study that was drafted alone failed in a batch; `kgrrg generate` says why")
+    return round(len(studies) / (time.perf_counter() - start), 1), reports
+
+
+def parity(reports: Sequence[Report], expected: Sequence[Report]) -> dict[str, float]:
+    """The shares of texts and of calls that are the same, and the largest gap between two probabilities."""
+    pairs = list(zip(reports, expected, strict=True))
+    findings = [pair for own, other in pairs for pair in zip(own.findings, other.findings, strict=True)]
+    return {
+        "same_text": float(np.mean([own.text == other.text for own, other in pairs])),
+        "same_call": float(np.mean([own.call == other.call for own, other in findings])),
+        "probability_gap": float(
+            np.max([abs((a.probability or 0) - (b.probability or 0)) for a, b in findings])
+        ),
+    }
+
+
+def measure_process(command: Sequence[str | Path]) -> tuple[float, int | None]:
+    """Its seconds, and except on Windows its peak megabytes."""
+    seconds, *peak = map(float, subprocess.check_output([sys.executable, "-c", _TIMER, *command]).split())
+    return seconds, round(peak[0] / 1e6) if peak else None
 
 
 def _timed(reporter: Reporter, study: StudyFiles) -> tuple[Report, float]:
@@ -143,31 +162,8 @@ def _timed(reporter: Reporter, study: StudyFiles) -> tuple[Report, float]:
     return reporter.generate(study.paths, force=True), 1000 * (time.perf_counter() - start)
 
 
-def _rate(reporter: Reporter, studies: Sequence[StudyFiles], batch_size: int | None) -> float:
-    start = time.perf_counter()
-    drafted = sum(
-        bool(own.report) for own in reporter.generate_all(studies, force=True, batch_size=batch_size)
-    )
-    return round(drafted / (time.perf_counter() - start), 1)
-
-
 def _spread(times: Sequence[float]) -> dict[str, float]:
     return dict(zip(("p50", "p95"), np.percentile(times, [50, 95]).round(2).tolist(), strict=True))
-
-
-def _parity(reports: Sequence[Report], studies: Sequence[StudyFiles], model: Path | None) -> dict[str, float]:
-    with Reporter(model, "cpu", style=reports[0].style) as cpu:
-        pairs = [
-            (own, cpu.generate(study.paths, force=True)) for own, study in zip(reports, studies, strict=False)
-        ]
-    findings = [pair for own, other in pairs for pair in zip(own.findings, other.findings, strict=True)]
-    return {
-        "same_text": float(np.mean([own.text == other.text for own, other in pairs])),
-        "same_call": float(np.mean([own.call == other.call for own, other in findings])),
-        "probability_gap": max(
-            abs((own.probability or 0) - (other.probability or 0)) for own, other in findings
-        ),
-    }
 
 
 def _synthetic(folder: Path) -> Path:

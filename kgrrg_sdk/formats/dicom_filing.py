@@ -34,6 +34,7 @@ from kgrrg_sdk.report import Report
 
 #: For `guarded`, around all that copies from a header.
 UNCARRIED = "the DICOM header cannot be carried into a new object"
+UTF_8 = "ISO_IR 192"
 
 _PLACE = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
 
@@ -83,7 +84,7 @@ class Filing:
             "manufacturer": MAKER,
             "manufacturer_model_name": MAKER,
             "software_versions": self.report.sdk_version,
-            "specific_character_set": "ISO_IR 192",
+            "specific_character_set": UTF_8,
             "contributing_equipment": [_equipment(self.report)],
         }
 

@@ -1,12 +1,13 @@
 """A draft as a DICOM Structured Report in its source study: TID 2000, Basic Diagnostic Imaging Report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from highdicom import sr
 from pydicom.sr.codedict import codes
 
 from kgrrg_sdk.assessment import Finding
-from kgrrg_sdk.formats import notices
+from kgrrg_sdk.formats import notices, sr_items
 from kgrrg_sdk.formats.codes import (
     BY_READER,
     CALLS,
@@ -19,7 +20,6 @@ from kgrrg_sdk.formats.codes import (
 from kgrrg_sdk.formats.dicom_filing import UNCARRIED, Filing, long_string
 from kgrrg_sdk.formats.originals import Images
 from kgrrg_sdk.formats.sr_content import (
-    CONTAINS,
     INFERRED_FROM,
     MODIFIES,
     algorithm_of,
@@ -27,18 +27,25 @@ from kgrrg_sdk.formats.sr_content import (
     container,
     observer_of,
     saved_sr,
-    text_item,
     with_children,
 )
+from kgrrg_sdk.formats.sr_items import concept_of
 from kgrrg_sdk.imaging.guard import guarded
 from kgrrg_sdk.report import Report
 from kgrrg_sdk.schema import Definition
 
 _SERIES_NUMBER = 9001  # after any that a modality makes
+_FINDING, _COMMENT = concept_of(codes.DCM.Finding), concept_of(codes.DCM.Comment)
+#: The heading of each, and the name of its text.
 _SECTIONS = {
-    "indication": (codes.cid7001.IndicationsForProcedure, codes.cid7002.Request),
-    "technique": (codes.cid7001.CurrentProcedureDescriptions, codes.cid7002.ProcedureDescription),
-    "impression": (codes.cid7001.Impressions, codes.cid7002.Impression),
+    name: (concept_of(getattr(codes.cid7001, heading)), concept_of(getattr(codes.cid7002, item)))
+    for name, heading, item in (
+        ("summary", "Summary", "Summary"),
+        ("indication", "IndicationsForProcedure", "Request"),
+        ("technique", "CurrentProcedureDescriptions", "ProcedureDescription"),
+        ("findings", "Findings", "Finding"),
+        ("impression", "Impressions", "Impression"),
+    )
 }
 
 
@@ -56,29 +63,35 @@ def to_sr(report: Report, images: Images = None, *, replaces: bytes | None = Non
     filing = Filing(report, images, _SERIES_NUMBER, replaces)
     with guarded(UNCARRIED):
         root = sr.ContainerContentItem(codes.LN.DiagnosticImagingReport, False, template_id="2000")
-        outline = with_children(root, container(codes.cid7001.Findings), *_sources(filing))  # never empty
-        return saved_sr(sr.EnhancedSR, filing, outline, "Unverified AI draft", _items(filing))
+        sources = list(_sources(filing))
+        outline = with_children(root, container(codes.cid7001.Findings), *sources)  # never empty
+        items = sr_items.sequence("ContentSequence", *_items(filing, list(map(sr_items.encoded, sources))))
+        return saved_sr(sr.EnhancedSR, filing, outline, "Unverified AI draft", items)
 
 
-def _items(filing: Filing) -> tuple[sr.ContentItem, ...]:
+def _items(filing: Filing, sources: Sequence[bytes]) -> Iterator[bytes]:
     report = filing.report
-    language, language_name = map(report.template.phrase, ("language", "language_name"))
-    summary = notices.headline(report), f"Priority: {report.priority}."
-    return (
-        sr.CodeContentItem(codes.DCM.ProcedureReported, code_of(CHEST_X_RAY), MODIFIES),
-        *sr.LanguageOfContentItemAndDescendants(
-            sr.CodedConcept(language, "RFC5646", long_string(language_name))
-        ),
-        *observer_of(report),
-        container(codes.cid7001.Summary, *(text_item(codes.cid7002.Summary, line) for line in summary)),
-        *(
-            container(codes.cid7001.Findings, *algorithm_of(report), *_findings(filing, text))
-            if name == "findings"
-            else container(_SECTIONS[name][0], text_item(_SECTIONS[name][1], text))
-            for name, _, text in notices.parts(report)
-        ),
-        *(section for f in notices.coded_findings(report) for section in _details(f, report.schema[f.name])),
+    yield from _opening(*map(report.template.phrase, ("language", "language_name")))
+    yield from map(sr_items.encoded, observer_of(report))
+    yield _prose("summary", notices.headline(report), f"Priority: {report.priority}.")
+    for name, _, text in notices.parts(report):
+        yield _findings(filing, text, sources) if name == "findings" else _prose(name, text)
+    for finding in notices.coded_findings(report):
+        yield from _details(finding, report.schema[finding.name])
+
+
+@lru_cache(maxsize=16)
+def _opening(language: str, language_name: str) -> list[bytes]:
+    procedure = sr.CodeContentItem(codes.DCM.ProcedureReported, code_of(CHEST_X_RAY), MODIFIES)
+    spoken = sr.LanguageOfContentItemAndDescendants(
+        sr.CodedConcept(language, "RFC5646", long_string(language_name))
     )
+    return list(map(sr_items.encoded, (procedure, *spoken)))
+
+
+def _prose(section: str, *paragraphs: str) -> bytes:
+    heading, name = _SECTIONS[section]
+    return sr_items.container(heading, *(sr_items.text(name, text) for text in paragraphs))
 
 
 def _sources(filing: Filing) -> Iterator[sr.ContentItem]:
@@ -93,29 +106,30 @@ def _sources(filing: Filing) -> Iterator[sr.ContentItem]:
     )
 
 
-def _findings(filing: Filing, text: str) -> Iterator[sr.ContentItem]:
+def _findings(filing: Filing, text: str, sources: Sequence[bytes]) -> bytes:
     report = filing.report
-    yield with_children(text_item(codes.DCM.Finding, text), *_sources(filing))
-    yield from (_coded(f, report.schema[f.name]) for f in notices.coded_findings(report))
-    yield from (
-        text_item(codes.DCM.Comment, line) for line in notices.travelling_notices(report, filing.warnings)
+    return sr_items.container(
+        _SECTIONS["findings"][0],
+        *map(sr_items.encoded, algorithm_of(report)),
+        sr_items.text(_FINDING, text) + sr_items.children(*sources),
+        *(_coded(f, report.schema[f.name]) for f in notices.coded_findings(report)),
+        *(sr_items.text(_COMMENT, line) for line in notices.travelling_notices(report, filing.warnings)),
     )
 
 
-def _coded(finding: Finding, definition: Definition) -> sr.ContentItem:
+def _coded(finding: Finding, definition: Definition) -> bytes:
     """Only what is present is a "Finding", so that a reader which collects those cannot miss a negation."""
-    concept = code_of(definition.code)
-    name, value = (codes.DCM.Finding, concept) if finding.present else (concept, code_of(CALLS[finding.call]))
-    children: list[sr.ContentItem] = []
-    if finding.probability is not None and not finding.edited:
-        measure = code_of(CERTAINTY if finding.present else PROBABILITY), round(100 * finding.probability, 2)
-        children.append(sr.NumContentItem(*measure, codes.UCUM.Percent, relationship_type=INFERRED_FROM))
-    return with_children(sr.CodeContentItem(name, value, CONTAINS), *children)
+    item = sr_items.code(
+        *((_FINDING, definition.code) if finding.present else (definition.code, CALLS[finding.call]))
+    )
+    if finding.probability is None or finding.edited:
+        return item
+    name = CERTAINTY if finding.present else PROBABILITY
+    return item + sr_items.children(sr_items.percentage(name, round(100.0 * finding.probability, 2)))
 
 
-def _details(finding: Finding, definition: Definition) -> Iterator[sr.ContentItem]:
+def _details(finding: Finding, definition: Definition) -> Iterator[bytes]:
     """A section for the finding's place, severity and maker, since TID 2002 lets no item have modifiers."""
     if details := qualifiers(finding) | ({METHOD: BY_READER} if finding.edited else {}):
         rows = (definition.code, CALLS[finding.call]), *details.items()
-        items = (sr.CodeContentItem(code_of(name), code_of(value), CONTAINS) for name, value in rows)
-        yield container(code_of(definition.code), *items)
+        yield sr_items.container(definition.code, *(sr_items.code(name, value) for name, value in rows))

@@ -21,6 +21,7 @@ from kgrrg_sdk.report import (
     Status,
     Style,
     View,
+    WordedBy,
 )
 from kgrrg_sdk.schema import KNOWN, Concept, Definition, Schema
 from kgrrg_sdk.template import Template
@@ -82,6 +83,7 @@ class StudyResult:
     indication: str | None = None
     technique: str | None = None
     style: Style | None = None
+    worded_by: WordedBy | None = None
     template: Template | None = None
     operating_point: OperatingPoint | None = None
     edited: bool = False
@@ -148,9 +150,11 @@ def from_json(line: str | bytes) -> Report:
         sentences = tuple(
             replace(own, findings=tuple(read_as_english(own.text, schema))) for own in sentences
         )
-    words = saved.report, sentences, saved.sections, saved.impression or ""
+    words = saved.report, sentences, saved.sections, saved.impression or "", saved.style or "plain"
     own: dict[str, Any] = {
-        "draft": Draft(assessment, *words, saved.style or "plain", saved.evidence.neighbours, saved.edited),
+        "draft": Draft(
+            assessment, *words, saved.evidence.neighbours, saved.edited, saved.worded_by or "phrases"
+        ),
         "views": tuple(View(**_shared(view, View)) for view in saved.views),
         "template": saved.template or Template(),
         "corrector": corrected,

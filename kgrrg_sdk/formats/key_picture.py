@@ -12,7 +12,7 @@ from kgrrg_sdk.formats.originals import Original
 from kgrrg_sdk.formats.pictures import picture_of, with_lines
 from kgrrg_sdk.geometry import Box
 from kgrrg_sdk.report import Report
-from kgrrg_sdk.writing.phrases import conclusions_on
+from kgrrg_sdk.writing.impression import conclusions_on
 
 _SIDE, _TYPE_SIZE, _LINE, _MARGIN, _CHARACTERS, _MOST_LINES = 1024, 24, 32, 14, 76, 16
 _CAUTION, _WHITE = (255, 214, 64), (255, 255, 255)

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from kgrrg_sdk.assessment import Finding
 from kgrrg_sdk.report import MARK, Report, Sentence
-from kgrrg_sdk.schema import NO_FINDING
+from kgrrg_sdk.schema import NO_FINDING, OTHER_SECTION
 from kgrrg_sdk.studies.files import MISSING_VIEW
 from kgrrg_sdk.template import FRAME
+from kgrrg_sdk.writing.impression import ratio_sentences
 
 _SPACING = "\u00a0\u202f\u3000\u200c\u200d"  # harmless, and part of how some languages are written
+_FALLBACK = " The decoder failed, so the text is in fixed phrases."
 _VERDICTS = {"present": "present", "absent": "not found", "indeterminate": "indeterminate"}
 
 
@@ -75,7 +77,13 @@ def to_check(report: Report) -> str:
         ]
         for call in ("not_assessed", "indeterminate")
     )
-    unassessed.append(template.phrase("all_else_free" if report.style == "free" else "all_else"))
+    if report.style == "plain" and report.assessment.is_judged_normal and template.phrase("language") == "en":
+        # Only the parts of a report in which nothing was looked at, so that a normal draft stays short.
+        seen = {report.schema[name].section for name in calls if calls[name] != "not_assessed"}
+        parts = dict.fromkeys(f.section for f in report.schema if f.section not in (*seen, OTHER_SECTION))
+        unassessed = [*map(printable, parts), template.phrase("all_else_routine", "all_else")]
+    else:
+        unassessed.append(template.phrase("all_else_free" if report.style == "free" else "all_else"))
     title = "habit" if any(sentence.not_assessed for sentence in report.sentences) else "not_assessed"
     lists = (("not_ruled_out", unsettled), (title, unassessed))
     return " ".join(
@@ -132,7 +140,7 @@ def provenance(report: Report) -> str:
         return f"Written by kgrrg {report.sdk_version} without a model, so the pixels were not checked."
     return (
         f"Model {printable(report.model)}, bundle {report.bundle_hash[:12]}, kgrrg {report.sdk_version}, "
-        f"on {report.device}. Weights: {printable(report.licence)}."
+        f"on {report.device}.{_FALLBACK * (report.worded_by == 'fallback')} Weights: {printable(report.licence)}."
     )
 
 
@@ -144,7 +152,10 @@ def travelling_notices(report: Report, own_warnings: Sequence[str] = ()) -> list
     places = [f"{words(report, f.name)}, {place(f)}" for f in report.findings if place(f)]
     is_unsaid = report.style == "free" and not report.is_edited
     return [
-        *filter(None, [f"Places: {'; '.join(places)}." if places else "", measured(report)] * is_unsaid),
+        *[f"Places: {'; '.join(places)}."] * bool(places and is_unsaid),
+        *filter(
+            None, [measured(report) * (is_unsaid or not ratio_sentences(report.assessment, report.template))]
+        ),
         f"{report.template.phrase('still_to_check')}. {to_check(report)}",
         *(
             f"Warning: {without_paths(warning, report.sources)}"

@@ -1,13 +1,13 @@
 """What our two Structured Reports share."""
 
-from collections.abc import Sequence
-
 from highdicom import sr
 from pydicom import Dataset
+from pydicom.charset import convert_encodings
+from pydicom.dataelem import RawDataElement
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from kgrrg_sdk.formats.dicom_filing import Filing, device_uid, long_string
+from kgrrg_sdk.formats.dicom_filing import UTF_8, Filing, device_uid, long_string
 from kgrrg_sdk.formats.notices import lines_of, printable
 from kgrrg_sdk.imaging.header import MAKER
 from kgrrg_sdk.report import Report
@@ -22,7 +22,7 @@ def saved_sr(
     filing: Filing,
     content: Dataset,
     description: str,
-    items: Sequence[sr.ContentItem] | None = None,
+    items: RawDataElement | None = None,
 ) -> bytes:
     """The file, marked unverified and preliminary.
 
@@ -37,7 +37,9 @@ def saved_sr(
         **filing.series(description),
     )
     if items:
-        document.ContentSequence = list(items)
+        # Or pydicom would parse them, only to write the same bytes.
+        document.set_original_encoding(False, True, convert_encodings(UTF_8))
+        document[items.tag] = items
     _drop_from_evidence(document, filing.study)
     return filing.saved(document)
 
@@ -68,8 +70,13 @@ def code_of(concept: Concept) -> Code:
 
 
 def text_item(name: Code, text: str) -> sr.ContentItem:
+    """Some prose."""
+    return sr.TextContentItem(name, dicom_lines(text), CONTAINS)
+
+
+def dicom_lines(text: str) -> str:
     """DICOM ends a line with CR LF."""
-    return sr.TextContentItem(name, lines_of(text).replace("\n", "\r\n"), CONTAINS)
+    return lines_of(text).replace("\n", "\r\n")
 
 
 def container(heading: Code, *items: sr.ContentItem) -> sr.ContentItem:

@@ -2,10 +2,10 @@
 
 from PyInstaller.utils.hooks import collect_data_files, collect_submodules
 
-# The checkpoint is only for training and export.
-datas = collect_data_files("kgrrg_sdk", excludes=["default_model/checkpoint"]) + collect_data_files(
-    "highdicom"
-)
+# The checkpoint is only for training and export. A frozen program takes a GPU's bundle as its `model`.
+datas = collect_data_files(
+    "kgrrg_sdk", excludes=["default_model/checkpoint", "default_model/*.npz"]
+) + collect_data_files("highdicom")
 hiddenimports = [
     *collect_submodules(
         "kgrrg_sdk", lambda name: name.split(".")[1:2] not in (["services"], ["freezing"], ["console"])

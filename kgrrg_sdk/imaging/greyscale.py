@@ -57,17 +57,19 @@ def _grey(stored: NDArray[Any], dataset: Dataset, opening: Mask | None, warnings
     voi = _choose_voi(modality(sample), dataset, warnings)
     sign = -1 if _is_inverted(photometric, dataset, warnings) else 1
     black = (sign * voi(modality(sample))).min()
+    has_padding = number_of(dataset, "PixelPaddingValue") is not None
 
     def chain(values: Values) -> Pixels:
         shown = sign * voi(modality(values)) - black
-        shown[_is_padding(values, dataset)] = 0
+        if has_padding:
+            shown[_is_padding(values, dataset)] = 0
         return shown.astype(np.float32)
 
     if stored.itemsize > 2:
         strips = [chain(strip.astype(np.float64)) for strip in np.array_split(stored, 16)]
         return shrink(np.concatenate(strips))
     # Padding is a code, and cannot be averaged.
-    if max(stored.shape) >= 2 * WORKING_SIDE and number_of(dataset, "PixelPaddingValue") is None:
+    if max(stored.shape) >= 2 * WORKING_SIDE and not has_padding:
         strips = np.array_split(shrink(stored), 16)
         return np.concatenate([chain(strip.astype(np.float64)) for strip in strips])
     # Run the chain once for each possible value, not for each pixel.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydicom import Dataset
+from pydicom.datadict import tag_for_keyword
 from pydicom.dataelem import RawDataElement
 from pydicom.multival import MultiValue
 
@@ -139,7 +140,8 @@ def _copy_of(dataset: Dataset, keyword: str) -> Dataset:
 def _values(dataset: Dataset, keyword: str) -> list[Any]:
     # pydicom converts a value on first use, and a malformed one can raise anything.
     with suppress(Exception):
-        value = dataset.get(keyword)
+        # pydicom is slow to say that a keyword is not there, and most are not.
+        value = dataset.get(keyword) if tag_for_keyword(keyword) in dataset.keys() else None  # noqa: SIM118
         return list(value) if isinstance(value, MultiValue | list) else [value]
     return []
 

@@ -1,7 +1,7 @@
 """From the logits of a study's views to its findings."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +23,7 @@ _HEART_GRADES: tuple[tuple[float, Severity], ...] = (
     (0, "borderline"),
 )
 _SURELY_ENLARGED, _MAGNIFICATION = 0.58, 0.05
+_OPPOSITES = "low_lung_volumes", "hyperinflation"
 
 
 def study_probabilities(head: FindingHead, logits: Floats) -> Floats:
@@ -33,26 +34,47 @@ def study_probabilities(head: FindingHead, logits: Floats) -> Floats:
         mixed = (1 - head.lateral_weight) * logits[0] + head.lateral_weight * logits[1]
         scalings = [label.two_views for label in head.labels]
     slopes, intercepts = np.array([(scaling.slope, scaling.intercept) for scaling in scalings]).T
-    scaled = slopes * mixed + intercepts
+    scaled = slopes * with_pathologies(mixed, head.schema, head.pathologies_share) + intercepts
     if head.derives_normal:
         normal = head.schema.names.index(NO_FINDING)
         scaled[normal] = slopes[normal] * normal_logit(scaled, head.schema) + intercepts[normal]
     return np.exp(-np.logaddexp(0, -scaled)).astype(np.float32)
 
 
+def with_pathologies(logits: Floats, schema: Schema, share: float) -> Floats:
+    """`logits`, [..., labels], with that `share` of `no_finding`'s taken from the others."""
+    if not share:
+        return logits
+    normal, mixed = schema.names.index(NO_FINDING), logits.copy()
+    mixed[..., normal] += share * (normal_logit(logits, schema) - logits[..., normal])
+    return mixed
+
+
 def normal_logit(logits: Floats, schema: Schema) -> Floats:
-    """Minus the log of the pathologies' summed odds, from calibrated `logits`: [..., labels]."""
+    """Minus the log of the pathologies' summed odds, from `logits`: [..., labels]."""
     return np.asarray(-np.logaddexp.reduce(logits[..., [finding.pathology for finding in schema]], axis=-1))
 
 
-def heat_maps(head: FindingHead, logits: Floats) -> dict[str, HeatMap]:
-    """From one view's `logits`: [cells, labels]. Each cell has its own log-odds, on the scale of the view's."""
-    side = math.isqrt(len(logits))
-    slopes, intercepts = np.array(
-        [(label.one_view.slope, label.one_view.intercept) for label in head.labels]
-    ).T
-    grids = (slopes * logits + intercepts).T.reshape(-1, side, side).tolist()
-    return {label.name: tuple(map(tuple, grid)) for label, grid in zip(head.labels, grids, strict=True)}
+class HeatMaps(Mapping[str, HeatMap]):
+    """From one view's `logits`: [cells, labels]. Each cell has its own log-odds, on the scale of the view's.
+
+    A map is made when it is asked for, since most drafts show few or none.
+    """
+
+    def __init__(self, head: FindingHead, logits: Floats) -> None:
+        self._columns = {label.name: (column, label.one_view) for column, label in enumerate(head.labels)}
+        self._logits = logits.copy()  # or it would hold its whole batch
+
+    def __getitem__(self, name: str) -> HeatMap:
+        (column, scaling), side = self._columns[name], math.isqrt(len(self._logits))
+        grid = scaling.slope * self._logits[:, column].astype(float) + scaling.intercept
+        return tuple(map(tuple, grid.reshape(side, side).tolist()))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
 
 
 def decide(
@@ -81,7 +103,14 @@ def decide(
     for label, p in zip(head.labels, probabilities.tolist(), strict=True):
         if label.name == NO_FINDING and label.assessed and label.rule_out:
             findings = _with_verdict(findings, round(p, 4) >= label.rule_out, schema, left_open)
-    return Assessment(tuple(findings), schema)
+    return Assessment(tuple(_without_opposites(findings)), schema)
+
+
+def _without_opposites(findings: list[Finding]) -> list[Finding]:
+    """Lungs are not both small and large, so the less likely stays open."""
+    stated = [finding for finding in findings if finding.present and finding.name in _OPPOSITES]
+    weaker = min(stated, key=lambda f: f.probability or 0) if stated[1:] else None
+    return [replace(f, call="indeterminate", hedged=False) if f is weaker else f for f in findings]
 
 
 def _with_verdict(

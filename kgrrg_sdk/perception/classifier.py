@@ -12,7 +12,7 @@ from kgrrg_sdk.bundle.description import FindingHead
 from kgrrg_sdk.bundle.manifest import HIGH_RES_GRAPH, RETRIEVER_GRAPH, SEGMENTER_GRAPH
 from kgrrg_sdk.knowledge.findings import FindingKnowledge
 from kgrrg_sdk.notice import DOUBTS, Notice
-from kgrrg_sdk.perception.calls import decide, heat_maps, study_probabilities, with_measured_heart
+from kgrrg_sdk.perception.calls import HeatMaps, decide, study_probabilities, with_measured_heart
 from kgrrg_sdk.perception.film import Film, read_film
 from kgrrg_sdk.perception.gate import MIRRORED
 from kgrrg_sdk.perception.localisation import peaks_of, with_places
@@ -113,7 +113,7 @@ class Assessor:
         views = tuple(
             replace(
                 own.as_view(),
-                heat_maps=heat_maps(self.head, read.maps if read else own.checked.features["maps"]),
+                heat_maps=HeatMaps(self.head, read.maps if read else own.checked.features["maps"]),
             )
             for own, read in shown.items()
         )

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from kgrrg_sdk.bundle.contents import DEFAULT_BUNDLE, Bundle, exported_default
+from kgrrg_sdk.bundle.contents import BUNDLE, DEFAULT_BUNDLE, Bundle, exported_default
 from kgrrg_sdk.errors import BundleError, DeviceError
 from kgrrg_sdk.runtime.interface import Backend
 
@@ -54,20 +54,20 @@ def is_installed(gpu_device: str) -> bool:
 
 
 def bundle_for_gpu(bundle: Bundle, is_default: bool) -> Bundle:
-    """The package holds only int8 graphs, so a GPU runs the default model from the user's fp16 export."""
+    """A GPU runs the packaged model from an fp16 bundle in the user's data folder, which is made if need be."""
     if bundle.manifest.precision != "int8":
         return bundle
     if not is_default:
         raise DeviceError(
             f"the bundle {bundle.stored.path} is int8, for the CPU; export its checkpoint with --fp16"
         )
-    if not (folder := exported_default("fp16")).exists():
-        raise DeviceError("the packaged model has not been exported for a GPU; run: kgrrg export --fp16")
-    if (exported := Bundle(folder)).manifest.checkpoint_hash != bundle.manifest.checkpoint_hash:
-        raise DeviceError(
-            f"{folder} is not of the model that is now in the package; run: kgrrg export --fp16"
-        )
-    return exported
+    folder = exported_default("fp16")
+    if not (folder.exists() and Bundle(folder).manifest.checkpoint_hash == bundle.manifest.checkpoint_hash):
+        from kgrrg_sdk.bundle.packaged import fill_for_gpu
+
+        with BUNDLE.create(folder) as partial:
+            fill_for_gpu(partial)
+    return Bundle(folder)
 
 
 def _require_library(gpu_device: str) -> None:
@@ -94,6 +94,7 @@ def _open_openvino(bundle: Bundle, threads: int | None) -> Choice:
 def _open_gpu(device: str, bundle: Bundle, is_default: bool) -> Choice:
     from kgrrg_sdk.runtime.gpu.backend import GpuBackend
     from kgrrg_sdk.runtime.gpu.driver import Cuda, find_gpu
+    from kgrrg_sdk.runtime.gpu.engines import EngineStore
     from kgrrg_sdk.runtime.gpu.library import check_card
     from kgrrg_sdk.runtime.gpu.onnx_cuda import OnnxCudaExecutor
     from kgrrg_sdk.runtime.gpu.tensorrt_executor import TensorRtExecutor
@@ -103,7 +104,12 @@ def _open_gpu(device: str, bundle: Bundle, is_default: bool) -> Choice:
     gpu = find_gpu()
     if device == "tensorrt":  # ONNX Runtime may be built for CUDA 12, which serves older cards.
         check_card(gpu)
-    bundle, cuda = bundle_for_gpu(bundle, is_default), Cuda()
+    bundle = bundle_for_gpu(bundle, is_default)
+    if (
+        device == "tensorrt"
+    ):  # Now, since a card in exclusive mode admits no builder once this process has it.
+        EngineStore.for_gpu(gpu).build_missing(bundle)
+    cuda = Cuda()
     try:
         with cuda.current():
             executor = (

@@ -12,13 +12,13 @@ from kgrrg_sdk.bundle.contents import Bundle
 from kgrrg_sdk.bundle.manifest import Graph
 from kgrrg_sdk.errors import BundleError
 from kgrrg_sdk.runtime.interface import (
+    ROW_INPUTS,
     Arrays,
     Candidates,
     FusionInput,
     Rows,
-    stack_studies,
 )
-from kgrrg_sdk.runtime.onnx_runtime import Session, cpu_session
+from kgrrg_sdk.runtime.onnx_runtime import Session, cpu_session, onnxruntime
 
 # Every step reads the whole cache, so it grows only as it fills.
 _MORE_SLOTS = 48
@@ -61,15 +61,17 @@ class CpuBackend:
         outputs = map(np.concatenate, zip(*(self._run(graph, part) for part in parts), strict=True))
         return dict(zip(self._bundle.manifest.graphs[graph].outputs, outputs, strict=True))
 
-    def decoding(
-        self, studies: Sequence[FusionInput], logit_bias: Floats
-    ) -> AbstractContextManager["CpuDecoding"]:
+    def decoding(self, studies: Sequence[FusionInput]) -> AbstractContextManager["CpuDecoding"]:
         """See `Backend`."""
-        names = list(self._bundle.manifest.graphs["fusion"].outputs)
-        memory = dict(zip(names, self._session("fusion").run(names, stack_studies(studies)), strict=True))
-        return nullcontext(
-            CpuDecoding(self._session("decoder_step"), self._signature, memory, logit_bias, len(studies))
+        # One by one, since an int8 product takes its scale from its whole input, and that would change a draft.
+        fusion, names = self._session("fusion"), self._bundle.manifest.graphs["fusion"].outputs
+        fused = [
+            fusion.run(None, {name: part[None] for name, part in own._asdict().items()}) for own in studies
+        ]
+        memory = dict(
+            zip(names, map(np.concatenate, zip(*fused, strict=True)) if fused[1:] else fused[0], strict=True)
         )
+        return nullcontext(CpuDecoding(self._session("decoder_step"), self._signature, memory, len(studies)))
 
     def _load(self, graph: str) -> None:
         self._session(graph)
@@ -93,10 +95,8 @@ class CpuBackend:
 class CpuDecoding:
     """A `DecodingSession` whose cache is bound as both input and output, so the graph updates it in place."""
 
-    def __init__(
-        self, session: Session, signature: Graph, memory: Arrays, logit_bias: Floats, studies: int
-    ) -> None:
-        self._session, self._signature, self._logit_bias = session, signature, logit_bias
+    def __init__(self, session: Session, signature: Graph, memory: Arrays, studies: int) -> None:
+        self._session, self._signature = session, signature
         self._binding = session.io_binding()
         # Every array is held here, because a binding does not keep its buffer alive.
         self._memory = memory
@@ -114,9 +114,12 @@ class CpuDecoding:
         if self._rows.shape[1:] != (len(counts), max(counts)):
             self._bind_rows(len(counts), max(counts))
         for place, (study, count) in enumerate(zip(self._live, counts, strict=True)):
-            self._rows[:, place, :count] = rows[study]
-            # Spare rows repeat the last, and so write the same values to its slot.
-            self._rows[:, place, count:] = self._rows[:, place, count - 1, None]
+            self._rows[:, place, :count] = rows[study][:-1]
+            rows[study].write_mask(self._inputs["logit_bias"][place])
+            if (
+                count < self._rows.shape[2]
+            ):  # Spare rows repeat the last, and so write the same values to its slot.
+                self._rows[:, place, count:] = self._rows[:, place, count - 1, None]
         self._session.run_with_iobinding(self._binding)
         tokens, scores = self._outputs["top_tokens"], self._outputs["top_scores"]
         return {
@@ -138,16 +141,18 @@ class CpuDecoding:
         self._bind({**self._memory, **cache}, {f"new_{name}": array for name, array in cache.items()})
 
     def _bind_rows(self, studies: int, count: int) -> None:
-        self._rows = np.zeros((len(Rows._fields), studies, count), np.int64)
+        self._rows = np.zeros((len(ROW_INPUTS), studies, count), np.int64)
+        axes = {"batch": studies, "rows": count}
         self._inputs = {
-            **dict(zip(Rows._fields, self._rows, strict=True)),
-            "logit_bias": np.tile(self._logit_bias, (studies, count, 1)),
+            **dict(zip(ROW_INPUTS, self._rows, strict=True)),
+            "logit_bias": np.zeros(self._signature.inputs["logit_bias"].sized(axes), np.float32),
         }
-        top = self._signature.outputs["top_scores"].sized({"batch": studies, "rows": count})
+        top = self._signature.outputs["top_scores"].sized(axes)
         self._outputs = {"top_scores": np.empty(top, np.float32), "top_tokens": np.empty(top, np.int64)}
         self._bind(self._inputs, self._outputs)
 
     def _bind(self, inputs: Arrays, outputs: Arrays) -> None:
-        for arrays, bind in ((inputs, self._binding.bind_input), (outputs, self._binding.bind_output)):
-            for name, array in arrays.items():
-                bind(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+        for name, array in inputs.items():
+            self._binding.bind_cpu_input(name, array)
+        for name, array in outputs.items():
+            self._binding.bind_ortvalue_output(name, onnxruntime.OrtValue.ortvalue_from_numpy(array))

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 
 from kgrrg_sdk.arrays import MASKED, Floats, Integers
+from kgrrg_sdk.text.vocabulary import UNKNOWN
 
 #: The studies of one decoding session, and the rows of each in one step.
 MOST_STUDIES = 8
@@ -20,6 +20,8 @@ MOST_SPECULATED = 256
 
 #: A graph's inputs or outputs, by name.
 Arrays = Mapping[str, NDArray[Any]]
+#: The tokens that may come next. None is any word.
+Allowed = Sequence[int] | None
 
 
 def most_slots(max_tokens: int) -> int:
@@ -33,7 +35,7 @@ class FusionInput(NamedTuple):
     visual_tokens: Floats  # [views, tokens, channels]
     entity_vectors: Floats  # [entities, width]
     entity_bias: Floats  # [entities]
-    findings: Integers  # [labels]: 0 or 1, or the states of a plan
+    findings: Integers  # [labels]: 0 or 1, or the facts of a plan
 
 
 class Rows(NamedTuple):
@@ -48,6 +50,21 @@ class Rows(NamedTuple):
     slots: list[int]
     starts: list[int]  # the first slot of the row's chain
     parents: list[int]  # the slot, from an earlier step, that the chain continues; or its start, if none
+    allowed: list[Allowed]
+
+    def write_mask(self, logit_bias: Floats) -> None:
+        """Into the first rows of that input of the step: [rows, vocabulary]."""
+        for bias, tokens in zip(logit_bias, self.allowed, strict=False):
+            if tokens is None:
+                bias.fill(0)
+                bias[UNKNOWN] = MASKED
+            else:
+                bias.fill(MASKED)
+                bias.put(tokens, 0)
+
+
+#: The fields that the step takes as they are.
+ROW_INPUTS = Rows._fields[:-1]
 
 
 class Candidates(NamedTuple):
@@ -79,23 +96,5 @@ class Backend(Protocol):
     def run(self, graph: str, inputs: Arrays) -> Arrays:
         """The outputs of any graph that keeps no state. The first axis of each array is the batch, of any size."""
 
-    def decoding(
-        self, studies: Sequence[FusionInput], logit_bias: Floats
-    ) -> AbstractContextManager[DecodingSession]:
-        """Fuse up to `MOST_STUDIES` that have one number of views, and lend an empty cache.
-
-        `logit_bias`, [vocabulary], masks each step.
-        """
-
-
-def stack_studies(studies: Sequence[FusionInput]) -> dict[str, NDArray[Any]]:
-    """The fusion graph's inputs for a batch, by name."""
-    most = max(len(study.entity_bias) for study in studies)
-    padded = []
-    for study in studies:
-        # Masked copies of its own entities, since new values would move the scale of an int8 product.
-        own = np.arange(most) % (count := len(study.entity_bias))
-        bias = study.entity_bias[own]
-        bias[count:] = MASKED
-        padded.append(study._replace(entity_vectors=study.entity_vectors[own], entity_bias=bias))
-    return dict(zip(FusionInput._fields, map(np.stack, zip(*padded, strict=True)), strict=True))
+    def decoding(self, studies: Sequence[FusionInput]) -> AbstractContextManager[DecodingSession]:
+        """Fuse up to `MOST_STUDIES` that have one number of views, and lend an empty cache."""

@@ -20,7 +20,7 @@ CUDA_PROVIDER = "CUDAExecutionProvider"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 try:
-    import onnxruntime
+    import onnxruntime as onnxruntime
 
     # Covers Windows, and a host that loaded the library before us.
     onnxruntime.disable_telemetry_events()
@@ -29,7 +29,20 @@ except (ImportError, AttributeError) as error:
 
 Session: TypeAlias = onnxruntime.InferenceSession
 
-_ERRORS_ONLY = 3
+_WARNINGS, _ERRORS_ONLY, _FATAL_ONLY = 2, 3, 4
+# The CUDA provider has kernels for these, and leaves one on the CPU only to work out a shape there.
+_SHAPE_ARITHMETIC = {
+    "Add",
+    "Concat",
+    "Div",
+    "Gather",
+    "Mul",
+    "Reshape",
+    "Slice",
+    "Squeeze",
+    "Sub",
+    "Unsqueeze",
+}
 _sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
 
@@ -65,18 +78,25 @@ def cuda_session(graph: bytes) -> Session:
     provider = (CUDA_PROVIDER, {"device_id": 0, "arena_extend_strategy": "kSameAsRequested"})
     options = _options(1, spin=False)
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    session = Session(graph, options, providers=[provider], enable_fallback=False)
+    options.log_severity_level = _FATAL_ONLY  # An error is raised too.
+    # The process's own logger would warn of each ScatterND, whose indices repeat only with the same values.
+    onnxruntime.set_default_logger_severity(_ERRORS_ONLY)
+    try:
+        session = Session(graph, options, providers=[provider], enable_fallback=False)
+    finally:
+        onnxruntime.set_default_logger_severity(_WARNINGS)
     if CUDA_PROVIDER not in session.get_providers():
         raise DeviceError(f"ONNX Runtime cannot load CUDA or cuDNN; run: {REINSTALL_FOR_CUDA}")
     return session
 
 
 def operators_on_cpu(session: Session) -> list[str] | None:
-    """The type of each node that a `cuda_session` left on the CPU. None if this ONNX Runtime is too old to say."""
+    """The type of each node with real work that a `cuda_session` left on the CPU. None if it is too old to say."""
     if not hasattr(session, "get_provider_graph_assignment_info"):
         return None
     parts = session.get_provider_graph_assignment_info()
-    return [node.op_type for part in parts if part.ep_name != CUDA_PROVIDER for node in part.get_nodes()]
+    left = (node.op_type for part in parts if part.ep_name != CUDA_PROVIDER for node in part.get_nodes())
+    return [operator for operator in left if operator not in _SHAPE_ARITHMETIC]
 
 
 @cache

@@ -11,7 +11,7 @@ from kgrrg_sdk.bundle.contents import Bundle
 from kgrrg_sdk.bundle.manifest import SELF_CHECK_FILE
 from kgrrg_sdk.bundle.migration import SELF_CHECK_ARRAYS
 from kgrrg_sdk.errors import DeviceError
-from kgrrg_sdk.runtime.interface import Arrays, Backend, DecodingSession, FusionInput, Rows
+from kgrrg_sdk.runtime.interface import TOP_K, Arrays, Backend, DecodingSession, FusionInput, Rows
 
 #: The largest error of an output, as a share of its norm. GPUs round fp32 products to TF32, much as to fp16.
 _TOLERANCES = {"fp32": 0.04, "fp16": 0.04, "int8": 0.2}
@@ -55,21 +55,26 @@ def _results(backend: Backend, bundle: Bundle) -> Iterator[tuple[str, NDArray[An
     for views, others in product((1, 2), (0, 2)):
         study = FusionInput(tokens_seen[:views], *(check[name] for name in FusionInput._fields[1:]))
         other, log_probs = study._replace(findings=1 - study.findings), check["log_probs"][views - 1]
-        with backend.decoding(
-            [*[other] * others, study], np.zeros(log_probs.shape[1], np.float32)
-        ) as session:
-            tokens, scores = _decode(session, others, check["tokens"].tolist())
+        allowed = range(
+            0, log_probs.shape[1], 1 + (log_probs.shape[1] >= 2 * TOP_K)
+        )  # so the mask is checked too
+        with backend.decoding([*[other] * others, study]) as session:
+            tokens, scores = _decode(session, others, check["tokens"].tolist(), allowed)
         yield "the decoder", scores, np.take_along_axis(log_probs, tokens, axis=1)
-        yield "the decoder's ranking", scores, -np.sort(-log_probs)[:, : scores.shape[1]]
+        yield "the decoder's ranking", scores, -np.sort(-log_probs[:, allowed])[:, : scores.shape[1]]
 
 
-def _decode(session: DecodingSession, study: int, tokens: list[int]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _decode(
+    session: DecodingSession, study: int, tokens: list[int], allowed: range
+) -> tuple[NDArray[Any], NDArray[Any]]:
     """Six tokens in three steps, so that the cache carries over, beside a branch that they must not see."""
     a, b, c, d, e, f = tokens
-    others = dict.fromkeys(range(study), Rows([f, e, d], [0, 1, 2], [0, 1, 2], [0] * 3, [0] * 3))
-    first = session.step(others | {study: Rows([a, b], [0, 1], [0, 1], [0, 0], [0, 0])})[study]
-    second = session.step({study: Rows([f, c], [2, 2], [2, 3], [2, 3], [1, 1])})[study]
-    third = session.step({study: Rows([d, e, f], [3, 4, 5], [4, 5, 6], [4] * 3, [3] * 3)})[study]
+    others = dict.fromkeys(range(study), Rows([f, e, d], [0, 1, 2], [0, 1, 2], [0] * 3, [0] * 3, [None] * 3))
+    first = session.step(others | {study: Rows([a, b], [0, 1], [0, 1], [0, 0], [0, 0], [allowed] * 2)})[study]
+    second = session.step({study: Rows([f, c], [2, 2], [2, 3], [2, 3], [1, 1], [allowed] * 2)})[study]
+    third = session.step({study: Rows([d, e, f], [3, 4, 5], [4, 5, 6], [4] * 3, [3] * 3, [allowed] * 3)})[
+        study
+    ]
     return (
         np.array(first.tokens + second.tokens[1:] + third.tokens),
         np.array(first.scores + second.scores[1:] + third.scores),

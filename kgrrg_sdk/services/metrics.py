@@ -16,7 +16,7 @@ from prometheus_client import (
 
 from kgrrg_sdk.assessment import Priority
 from kgrrg_sdk.notice import ReasonCode, WarningCode
-from kgrrg_sdk.report import Outcome, Report
+from kgrrg_sdk.report import Outcome, Report, WordedBy
 from kgrrg_sdk.reporter import Reporter
 from kgrrg_sdk.schema import NO_FINDING
 from kgrrg_sdk.services.deliveries.outbox import Backlog
@@ -49,6 +49,7 @@ class Metrics:
         self._refusals = counter("kgrrg_refusals", "Studies without a draft", ["code"])
         self._warnings = counter("kgrrg_warnings", "Drafts with a warning", ["code"])
         self._priorities = counter("kgrrg_priorities", "Drafts", ["priority"])
+        self._wordings = counter("kgrrg_worded", "Drafts, by what worded them; `fallback` is a fault", ["by"])
         self._calls = counter("kgrrg_findings", "Drafts, by their call of each finding", ["finding", "call"])
         self._corrections = counter(
             "kgrrg_corrections", "Findings that a reader changed", ["finding", "direction"]
@@ -115,6 +116,7 @@ class Metrics:
 
     def _count_draft(self, report: Report) -> None:
         self._priorities.labels(report.priority).inc()
+        self._wordings.labels(report.worded_by).inc()
         for code in {notice.code for notice in report.notices}:
             self._warnings.labels(code).inc()
         for finding in report.findings:
@@ -134,6 +136,7 @@ class Metrics:
             (self._warnings, get_args(WarningCode)),
             (self._given_up, ("drafting", "folder", "pacs", "hl7", "fhir", "webhook")),
             (self._priorities, get_args(Priority)),
+            (self._wordings, get_args(WordedBy)),
         ):
             for value in values:
                 counter.labels(value)

@@ -12,14 +12,8 @@ from kgrrg_sdk.report import LONGEST_TEXT, MARK, Draft, Findings, Sentence
 from kgrrg_sdk.schema import CARDIOMEGALY, NO_FINDING
 from kgrrg_sdk.template import Template
 from kgrrg_sdk.text.claims import Claim, Said, read_sentence
-from kgrrg_sdk.writing.phrases import (
-    compose,
-    conclusions_on,
-    impression_of,
-    joined,
-    ratio_sentence,
-    sentences_on,
-)
+from kgrrg_sdk.writing.impression import conclusions_on, impression_of, ratio_sentences
+from kgrrg_sdk.writing.phrases import compose, joined, sentences_on
 from kgrrg_sdk.writing.revision import (
     Changes,
     Passage,
@@ -97,7 +91,7 @@ def corrected(
         written = (
             draft
             if list(map(facts_of, after.findings)) == list(map(facts_of, before.findings)) and mended
-            else compose(after, template)
+            else compose(after, template, _untouched(draft, after))
         )
     else:
         written = replace(
@@ -107,11 +101,26 @@ def corrected(
         conclusions = partial(conclusions_on, assessment=after, template=template)
         impression = _text_of(_mended(ending, before, after, chosen, conclusions)) or impression
     if impression is None:
-        ratio = ratio_sentence(after, template) if after.measurements else None
+        ratio = ratio_sentences(after, template)
         impression = joined(
-            [own for own in impression_of(after, template) if own != ratio or own in written.sentences]
+            [own for own in impression_of(after, template) if own not in ratio or own in written.sentences]
         )
-    return replace(written, assessment=after, impression=impression, neighbours=draft.neighbours, edited=True)
+    written = replace(written, neighbours=draft.neighbours, worded_by=draft.worded_by)
+    return replace(written, assessment=after, impression=impression, edited=True)
+
+
+def _untouched(draft: Draft, after: Assessment) -> list[Sentence]:
+    """The plain sentences of the sections in which nothing has changed, which a reader should find as they were."""
+    before, schema = draft.assessment, after.schema
+    changed = {
+        schema[name].section
+        for name in after.calls
+        if name not in before.calls or facts_of(after[name]) != facts_of(before[name])
+    }
+    own = draft.sentences if draft.style == "plain" and draft.worded_by == "decoder" else ()
+    return [
+        sentence for sentence in own if changed.isdisjoint(schema[name].section for name in sentence.findings)
+    ]
 
 
 def _given(text: str | None, now: str) -> str | None:

@@ -11,13 +11,14 @@ from kgrrg_sdk.schema import OTHER_SECTION, Schema
 from kgrrg_sdk.template import Template
 from kgrrg_sdk.text.labeller import sentence_claims
 from kgrrg_sdk.text.sentences import to_prose
-from kgrrg_sdk.writing.decoding.search import Hypothesis
-from kgrrg_sdk.writing.decoding.wording import Words
-from kgrrg_sdk.writing.phrases import impression_of, in_order, joined
+from kgrrg_sdk.writing.decoding.hypothesis import Hypothesis
+from kgrrg_sdk.writing.decoding.rules import Prose, Words
+from kgrrg_sdk.writing.impression import impression_of
+from kgrrg_sdk.writing.phrases import in_order, joined
 
 
 def free_draft(
-    best: Hypothesis,
+    best: Hypothesis[Prose],
     told: Set[str],
     must_state: bool,
     usual: Sequence[Words],
@@ -48,6 +49,7 @@ def free_draft(
         sections,
         joined(impression_of(assessment, template)),
         "free",
+        worded_by="decoder",
     )
 
 
@@ -79,7 +81,7 @@ def _in_site_words(
 
 
 def _shortfalls(
-    best: Hypothesis, decoded: Sequence[Words], told: Set[str], schema: Schema
+    best: Hypothesis[Prose], decoded: Sequence[Words], told: Set[str], schema: Schema
 ) -> Iterator[Notice]:
     claims = [sentence_claims(words, schema) for words in decoded]
     asserted, denied = ({name for own in claims for name in own[part]} for part in (0, 1))

@@ -1,21 +1,16 @@
 """What a plain draft must say: one point for each sentence."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from kgrrg_sdk.arrays import Integers
 from kgrrg_sdk.assessment import Assessment, Call, Finding
 from kgrrg_sdk.geometry import Box
-from kgrrg_sdk.schema import LUNGS, SECTIONS, Schema
+from kgrrg_sdk.knowledge.links import lies_at_the_base, suggests
+from kgrrg_sdk.schema import LUNGS, PLEURA, SECTIONS, Schema
+from kgrrg_sdk.template import ENGLISH
 
-#: A finding token's state in the plain style. In the free style it is 0 for absent, or 1 for present.
-UNSAID, DENIED, HEDGED, STATED = range(2, 6)
-STATES = 6
-
-_STATE_OF = {"absent": DENIED, "indeterminate": HEDGED, "present": STATED}
 _SAME_PLACE = 0.25
+_CLEAR, _SELDOM_DENIED = (frozenset(ENGLISH["denials"][key]) for key in ("clear", "seldom"))
 
 
 @dataclass(frozen=True)
@@ -26,29 +21,69 @@ class Point:
     section: str
     names: tuple[str, ...]
     beside: tuple[str, ...] = ()  # further findings at the same place
+    causes: tuple[str, ...] = ()  # those of them that the first is likely to be
+    adjacent: "Point | None" = None  # the shadow in the lung that lies against it
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        """All that its sentence speaks of."""
+        return self.names + self.beside + (self.adjacent.findings if self.adjacent else ())
 
 
 Plan = tuple[Point, ...]
 
 
-def plan_of(assessment: Assessment, only: Collection[str] | None = None) -> Plan:
-    """Section by section: what is present, what is not excluded, and what is ruled out. Perhaps `only` of some."""
-    schema, calls = assessment.schema, assessment.calls
-    findings = [assessment[name] for name in calls if only is None or name in only]
+def plan_of(assessment: Assessment, only: Collection[str] | None = None, by_section: bool = False) -> Plan:
+    """In order of `urgency`. It may be of `only` some findings, or keep each sentence within a section."""
+    schema, denied = assessment.schema, usual_denials(assessment)
+    findings = [assessment[name] for name in assessment.calls if only is None or name in only]
     points: list[Point] = []
     for section in dict.fromkeys([*SECTIONS, *(finding.section for finding in schema)]):
         own = [finding for finding in findings if schema[finding.name].section == section]
         points += _statements([f for f in own if f.present], section, schema)
         points += (Point(f.call, section, (f.name,)) for f in own if f.hedged and not f.present)
-        if denied := tuple(f.name for f in own if f.call == "absent" and _is_deniable(f.name, calls, schema)):
-            points.append(Point("absent", section, denied))
-    return tuple(points)
+        if names := tuple(f.name for f in own if f.name in denied):
+            points.append(Point("absent", section, names))
+    points = points if by_section else _with_adjacent(points, assessment)
+    return tuple(sorted(points, key=lambda point: urgency(point.findings, assessment)))
 
 
-def states_of(plan: Plan, schema: Schema) -> Integers:
-    """The decoder's finding tokens."""
-    states = {name: _STATE_OF[point.call] for point in plan for name in point.names}
-    return np.array([states.get(name, UNSAID) for name in schema.names], np.int64)
+def urgency(names: Sequence[str], assessment: Assessment) -> int:
+    """Of a sentence on these findings: the critical first, then disease, doubts, what is incidental, and denials."""
+    lead, schema = assessment[names[0]], assessment.schema
+    if not lead.present:
+        return 4 if lead.call == "absent" else 2
+    return 0 if any(schema[name].critical for name in names) else 1 if schema[lead.name].pathology else 3
+
+
+def deniable(assessment: Assessment) -> set[str]:
+    """To a reader, "no consolidation" takes back an opacity. And no report says "no scoliosis"."""
+    schema, calls = assessment.schema, assessment.calls
+    return {
+        name
+        for name, call in calls.items()
+        if call == "absent" and schema[name].pathology
+        if all(calls[parent] in ("absent", "not_assessed") for parent in schema.with_parents({name}))
+    }
+
+
+def usual_denials(assessment: Assessment) -> set[str]:
+    """Of the model's own calls, those that reports deny by name. All that a vendor or a reader rules out is said."""
+    names = deniable(assessment)
+    unusual = set() if assessment.findings_by else _SELDOM_DENIED.difference(cleared(names, assessment))
+    return {name for name in names if assessment[name].edited or name not in unusual}
+
+
+def cleared(denied: Collection[str], assessment: Assessment) -> tuple[str, ...]:
+    """Those that "the lungs are clear" denies. None, unless it is true of all that may be wrong with the lungs."""
+    schema = assessment.schema
+    diseases = [finding.name for finding in schema if finding.section == LUNGS and finding.pathology]
+    if not _CLEAR.issubset(denied) or any(
+        assessment.calls[n] in ("present", "indeterminate") for n in diseases
+    ):
+        return ()
+    covered = schema.with_children(_CLEAR)
+    return tuple(name for name in denied if name in covered)
 
 
 def _statements(present: Sequence[Finding], section: str, schema: Schema) -> Iterator[Point]:
@@ -62,8 +97,44 @@ def _statements(present: Sequence[Finding], section: str, schema: Schema) -> Ite
             group.append(finding)
         else:
             groups.append([finding])
-    for lead, *others in sorted(groups, key=lambda group: schema.names.index(group[0].name)):
-        yield Point("present", section, (lead.name,), tuple(finding.name for finding in others))
+    for group in sorted(groups, key=lambda group: schema.names.index(group[0].name)):
+        yield _point(group, section, schema)
+
+
+def _point(group: Sequence[Finding], section: str, schema: Schema) -> Point:
+    """A shadow comes before what it suggests, unless it is only the parent of something that is sure."""
+    implied = {parent for f in group if not f.hedged for parent in schema.with_parents({f.name}) - {f.name}}
+    shadows = (f for f in group if f.name not in implied and _place(f) == _place(group[0]))
+    lead = next((f for f in shadows if any(suggests(f, other, schema) for other in group)), group[0])
+    others = [finding for finding in group if finding is not lead]
+    causes = (
+        f.name
+        for f in others
+        if suggests(lead, f, schema) or (f.hedged and lead.name in schema[f.name].parents)
+    )
+    return Point("present", section, (lead.name,), tuple(f.name for f in others), tuple(causes))
+
+
+def _with_adjacent(points: Sequence[Point], assessment: Assessment) -> list[Point]:
+    """Pleural disease at a base takes in a shadow beside it, if the graph has both of them there too."""
+
+    def at_a_base(section: str) -> list[Point]:
+        leads = ((point, assessment[point.names[0]]) for point in points if point.section == section)
+        return [
+            point
+            for point, f in leads
+            if f.side and f.zone == "lower" and not f.hedged and lies_at_the_base(f, assessment.schema)
+        ]
+
+    for pleural in at_a_base(PLEURA):
+        for shadow in at_a_base(LUNGS):
+            if assessment[pleural.names[0]].side == assessment[shadow.names[0]].side:
+                return [replace(p, adjacent=shadow) if p is pleural else p for p in points if p is not shadow]
+    return list(points)
+
+
+def _place(finding: Finding) -> tuple[object, ...]:
+    return finding.side, finding.zone, finding.severity, finding.hedged
 
 
 def _joins(finding: Finding, group: Sequence[Finding], schema: Schema) -> bool:
@@ -75,7 +146,8 @@ def _joins(finding: Finding, group: Sequence[Finding], schema: Schema) -> bool:
         return False
     if _is_kin(finding, group, schema):
         return True
-    if not (finding.regions and lead.regions and schema[finding.name].section == LUNGS):
+    are_shadows = all(schema[f.name].section == LUNGS and schema[f.name].pathology for f in (finding, lead))
+    if not (finding.regions and lead.regions and are_shadows):
         return False
     one, other = finding.regions[0], lead.regions[0]
     return one.view == other.view and _overlap(one.box, other.box) >= _SAME_PLACE
@@ -92,10 +164,3 @@ def _overlap(one: Box, other: Box) -> float:
     width = max(0.0, min(one[2], other[2]) - max(one[0], other[0]))
     height = max(0.0, min(one[3], other[3]) - max(one[1], other[1]))
     return width * height / max(1e-6, *((box[2] - box[0]) * (box[3] - box[1]) for box in (one, other)))
-
-
-def _is_deniable(name: str, calls: Mapping[str, Call], schema: Schema) -> bool:
-    """To a reader, "no consolidation" takes back an opacity. And no report says "no scoliosis"."""
-    return schema[name].pathology and all(
-        calls[parent] in ("absent", "not_assessed") for parent in schema.with_parents({name})
-    )

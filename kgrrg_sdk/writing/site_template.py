@@ -13,14 +13,19 @@ from kgrrg_sdk.text.language import looks_foreign
 
 _LONGEST = 500
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-_OF_A_FINDING = {"noun", "side", "zone", "place", "in_zone", "severity", "degree", "with"}
+_OF_A_FINDING = {"noun", "side", "zone", "where", "place", "in_zone", "severity", "degree", "with"}
 _STATEMENTS = ("present", "possible", "not_excluded", "impression", "possible_impression")
 #: The placeholders that each phrase may have.
 _PHRASES = {
     **{key: set(PLACEHOLDER.findall(text)) for key, text in ENGLISH.items() if isinstance(text, str)},
+    "adjacent": _OF_A_FINDING,
     **{key + end: _OF_A_FINDING for key in _STATEMENTS for end in ("", "_bilateral")},
 }
-_OWN = {key: set[str]() for key in ("words", "noun", "absent")}  # of one finding
+#: Of one finding.
+_OWN = {
+    key: set[str]()
+    for key in ("words", "noun", "noun_bilateral", "noun_in_zone", "noun_beside", "noun_absent", "absent")
+}
 
 
 def checked_template(
@@ -72,7 +77,7 @@ def _check_phrase(table: str, key: str, text: str, phrases: dict[str, set[str]])
     if missing := needed - used - ({"with"} if key.startswith("not_excluded") else set()):
         raise SettingsError(f"in the template's [{table}], {key} needs {{{min(missing)}}}")
     if not text.strip() and (
-        key.startswith((*_STATEMENTS, "absent", "no", "words")) or key in ("edited", "see_text")
+        key.startswith((*_STATEMENTS, "absent", "clear", "no", "words")) or key in ("edited", "see_text")
     ):
         raise SettingsError(f"in the template's [{table}], {key} must not be empty")
 

@@ -12,17 +12,23 @@ from kgrrg_sdk.bundle.contents import Bundle
 from kgrrg_sdk.bundle.manifest import SPECULATION_FILE
 from kgrrg_sdk.knowledge.base import KnowledgeBase
 from kgrrg_sdk.knowledge.evidence import retrieve
-from kgrrg_sdk.report import Draft, Sentence, Style
-from kgrrg_sdk.runtime.interface import Backend
+from kgrrg_sdk.report import Draft, Neighbour, Style
+from kgrrg_sdk.runtime.interface import Backend, FusionInput
 from kgrrg_sdk.runtime.stopwatch import Stopwatch
 from kgrrg_sdk.template import Template
-from kgrrg_sdk.text.sentences import to_prose
-from kgrrg_sdk.writing.decoding.decoder import ReportDecoder
-from kgrrg_sdk.writing.decoding.search import Hypothesis
+from kgrrg_sdk.writing.decoding.decoder import Searches, decode
+from kgrrg_sdk.writing.decoding.facts import tokens_of
+from kgrrg_sdk.writing.decoding.grounding import Grammar
+from kgrrg_sdk.writing.decoding.prefix_cache import Stepwise
 from kgrrg_sdk.writing.decoding.speculation import NgramTable
 from kgrrg_sdk.writing.free_style import free_draft
-from kgrrg_sdk.writing.phrases import compose
-from kgrrg_sdk.writing.plan import Plan, plan_of, states_of
+from kgrrg_sdk.writing.phrases import compose, is_sectioned
+from kgrrg_sdk.writing.plan import Plan, plan_of
+
+_PLAIN_BEAM = 1
+_LEAST_MEAN_SCORE = (
+    -2.5
+)  # log-probability a token. A trained decoder's is above -1, and that of noise under -4.
 
 
 class Brief(NamedTuple):
@@ -30,8 +36,14 @@ class Brief(NamedTuple):
 
     assessment: Assessment
     style: Style = "plain"
-    beam: int = 1
+    beam: int | None = None
     seen: tuple[Floats, Floats] | None = None  # for the decoder: what it retrieves by, and the visual tokens
+
+
+class _Job(NamedTuple):
+    study: FusionInput
+    neighbours: tuple[Neighbour, ...]
+    search: Stepwise[Draft] | None  # None if the fixed phrases write it
 
 
 class Writer(Protocol):
@@ -53,12 +65,12 @@ class PhraseWriter:
 
 
 class DecoderWriter:
-    """A `Writer` that retrieves, fuses and decodes. In the plain style it words just the denials."""
+    """A `Writer` that retrieves, fuses and decodes."""
 
     def __init__(self, bundle: Bundle, knowledge: KnowledgeBase, template: Template, speculate: bool) -> None:
         self._model, self._knowledge, self._template = bundle.model, knowledge, template
         table = NgramTable.from_arrays(bundle.stored.arrays(SPECULATION_FILE)) if speculate else None
-        self._decoder = ReportDecoder(bundle.model, table)
+        self._searches, self._grammar = Searches(bundle.model, table), Grammar(bundle.model.vocabulary)
         self._usual = [tuple(sentence.split()) for sentence in knowledge.usual_sentences]
         # A site's words outrank it.
         self._writes_plain = bundle.model.learnt_plain_style and not (template.phrases or template.denials)
@@ -66,42 +78,45 @@ class DecoderWriter:
     def write(self, briefs: Sequence[Brief], backend: Backend | None, stopwatch: Stopwatch) -> list[Draft]:
         """See `Writer`."""
         assert backend
-        plans = [plan_of(brief.assessment) if brief.style == "plain" else None for brief in briefs]
         with stopwatch.stage("retrieve"):
-            retrieved = [
-                retrieve(
-                    self._knowledge,
-                    self._model.retrieval,
-                    *brief.seen,
-                    finding_tokens(brief.assessment, plan),
-                )
-                for brief, plan in zip(briefs, plans, strict=True)
-                if brief.seen
-            ]
-        rows = [row for row, plan in enumerate(plans) if plan is None or (plan and self._writes_plain)]
-        studies, beams = [retrieved[row][0] for row in rows], [briefs[row].beam for row in rows]
-        decoded = self._decoder.decode(backend, studies, beams, stopwatch, [plans[row] for row in rows])
-        best = dict(zip(rows, decoded, strict=True))
+            jobs = list(map(self._job, briefs))
+        work = {row: job.search for row, job in enumerate(jobs) if job.search}
+        decoded = decode(backend, [jobs[row].study for row in work], list(work.values()), stopwatch)
+        drafts = dict(zip(work, decoded, strict=True))
         return [
-            replace(self._draft(brief.assessment, plan, best.get(row)), neighbours=neighbours)
-            for row, (brief, plan, (_, neighbours)) in enumerate(zip(briefs, plans, retrieved, strict=True))
+            replace(drafts.get(row) or compose(brief.assessment, self._template), neighbours=job.neighbours)
+            for row, (brief, job) in enumerate(zip(briefs, jobs, strict=True))
         ]
 
-    def _draft(self, assessment: Assessment, plan: Plan | None, best: Hypothesis | None) -> Draft:
-        if best and plan is None:
-            must_state = self._model.decoding.keep_findings
-            return free_draft(best, _told(assessment), must_state, self._usual, assessment, self._template)
-        made = zip(
-            plan or (), best.draft.sentences if best else (), strict=False
-        )  # Search keeps to the plan's order.
-        denials = (Sentence(to_prose([words]), p.names) for p, words in made if p.call == "absent")
-        return compose(assessment, self._template, denials)
+    def _job(self, brief: Brief) -> _Job:
+        assert brief.seen
+        assessment, search = brief.assessment, None
+        tokens = finding_tokens(assessment)
+        if brief.style == "free":
+            search = self._free(assessment, tokens, brief.beam or self._model.decoding.beam)
+        elif self._writes_plain and (plan := plan_of(assessment, by_section=is_sectioned(self._template))):
+            tokens, search = (
+                tokens_of(plan, assessment),
+                self._plain(assessment, plan, brief.beam or _PLAIN_BEAM),
+            )
+        return _Job(*retrieve(self._knowledge, self._model.retrieval, *brief.seen, tokens), search)
+
+    def _free(self, assessment: Assessment, tokens: Integers, beam: int) -> Stepwise[Draft]:
+        best, must_state = (yield from self._searches.free(tokens, beam)), self._model.decoding.keep_findings
+        return free_draft(best, _told(assessment), must_state, self._usual, assessment, self._template)
+
+    def _plain(self, assessment: Assessment, plan: Plan, beam: int) -> Stepwise[Draft]:
+        start = self._grammar.start(plan, assessment, is_sectioned(self._template))
+        best = yield from self._searches.plain(start, beam)
+        # The mask makes sound sentences even of noise, so only their likelihood shows a broken decoder.
+        if best.finished and best.score >= _LEAST_MEAN_SCORE * len(best.tokens):
+            return replace(compose(assessment, self._template, best.draft.sentences), worded_by="decoder")
+        return replace(compose(assessment, self._template), worded_by="fallback")
 
 
-def finding_tokens(assessment: Assessment, plan: Plan | None = None) -> Integers:
-    """The decoder's input: the states of a `plan`, or for the free style 1 for each label that holds."""
-    schema = assessment.schema
-    return np.array(schema.flags(_told(assessment)), np.int64) if plan is None else states_of(plan, schema)
+def finding_tokens(assessment: Assessment) -> Integers:
+    """The free style's: 1 for each label that holds."""
+    return np.array(assessment.schema.flags(_told(assessment)), np.int64)
 
 
 def _told(assessment: Assessment) -> frozenset[str]:

@@ -36,7 +36,9 @@ def parsed(text):
 
 @needs_rtx
 def test_every_graph_of_the_default_model_gets_an_engine(fp16_bundle, reporter, chest):
-    assert sorted(path.name.split(".")[0] for path in fp16_bundle.glob("*.engine")) == sorted(DRAFTING_GRAPHS)
+    assert sorted(path.name.split(".")[0] for path in fp16_bundle.glob("*.engine")) == sorted(
+        DRAFTING_GRAPHS * (2 - has_gpu())
+    )
     assert Reporter(fp16_bundle, "cpu").generate(chest).text == reporter.generate(chest).text
 
 
@@ -117,9 +119,10 @@ def test_a_graph_that_tensorrt_doubts_gets_no_engine(fp16_bundle, tmp_path, body
 
 @needs_rtx
 @without_gpu
-def test_engines_are_built_for_turing_too_which_takes_no_fp32_product(fp16_bundle, tmp_path):
+def test_engines_are_built_for_turing_apart_which_takes_no_fp32_product(fp16_bundle, tmp_path):
     bundle, store = Bundle(fp16_bundle), EngineStore.for_export()
-    assert store.capabilities(bundle) == (75, 80, 86, 89, 120, 121)
+    later, store = store.for_each_family(bundle)
+    assert (later.capabilities, store.capabilities) == ((80, 86, 89, 120, 121), (75,))
     onnx.save(
         parsed("g (float[batch, 320, 320] pixels) => (float[] y) { y = MatMul(pixels, pixels) }"),
         tmp_path / "orientation.onnx",

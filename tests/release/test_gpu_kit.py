@@ -1,6 +1,7 @@
 """The GPU kit, made as `make gpu-kit` makes it, and rehearsed in an environment like a bare GPU machine's."""
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -9,20 +10,17 @@ import venv
 import zipfile
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
-import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
 from packaging.requirements import Requirement
 
 from gpu_kit import parts, runner, wheels
 from gpu_kit.build import build
-from gpu_kit.bundles import unpack
 from gpu_kit.runner import PARTS
-from kgrrg_sdk import KgrrgError
-from kgrrg_sdk.bundle.contents import DEFAULT_BUNDLE, Bundle
-from machine import has_gpu
+from kgrrg_sdk import Finding, KgrrgError
+from kgrrg_sdk.bundle.contents import DEFAULT_BUNDLE
+from machine import OFFLINE, has_gpu
 
 pytestmark = [
     pytest.mark.installs,
@@ -32,17 +30,11 @@ no_gpu = pytest.mark.skipif(has_gpu(), reason="this machine can run the kit itse
 
 ROOT = Path(__file__).parents[2]
 BARE = ("torch", "onnx", "onnxruntime", "cuda-bindings")
-OFFLINE = """import sys
-def refuse(event, arguments):
-    if event in ("socket.connect", "socket.getaddrinfo"):
-        raise SystemExit("the kit used the network")
-sys.addaudithook(refuse)
-"""
 
 
 @pytest.fixture(scope="module")
 def kit(tmp_path_factory, fp16_bundle):
-    """After `fp16_bundle`, whose traced graphs it reuses."""
+    """After `fp16_bundle`, so that one worker has every test of either."""
     folder = tmp_path_factory.mktemp("kit")
     build(folder, "{}.{}".format(*sys.version_info))
     return folder
@@ -85,17 +77,6 @@ def test_the_checkout_and_the_kit_leave_room_for_the_weights(kit):
     assert sum(path.stat().st_size for path in checkout + carried if path.is_file()) + weights < 64 * 2**20
 
 
-def test_the_kit_makes_the_graphs_that_export_does(kit, fp16_bundle, tmp_path):
-    unpack(kit / "graphs", tmp_path / "fp32", tmp_path / "fp16")
-    ours, exported = Bundle(tmp_path / "fp16"), Bundle(fp16_bundle)
-    assert ours.manifest == exported.manifest
-    for name in exported.manifest.graphs:
-        made, real = (onnx.load_from_string(bundle.graph(name)).graph for bundle in (ours, exported))
-        assert made.node == real.node
-        for pair in zip(made.initializer, real.initializer, strict=True):
-            np.testing.assert_allclose(*map(numpy_helper.to_array, pair), rtol=1e-3, atol=1e-7)
-
-
 @no_gpu
 def test_a_rehearsal_on_a_bare_machine(kit, bare_python, tmp_path):
     for module in ("pydicom", "msgspec", "PIL", "timm", "tensorrt_rtx", "kgrrg_sdk"):
@@ -109,16 +90,15 @@ def test_a_rehearsal_on_a_bare_machine(kit, bare_python, tmp_path):
     assert "This is a rehearsal: no GPU was used" in record["rehearsal"]
     assert (record["drafted_on_a_gpu"], record["card"]["name"]) == (False, "test double (no GPU)")
     assert record["skipped"] == {
-        "torch-fp32": "it is not among --parts",
         "tensorrt-fp16": "TensorRT is not installed",
         "cuda-fp16": "onnxruntime-gpu is not installed",
         "torch-fp16-uncaptured": "it is not among --parts",
         "cpu-int8": "it is not among --parts",
     }
     assert (record["proved"], list(record["not_proved"])) == ([], ["tensorrt", "cuda"])
-    assert list(record["parts"]).index("cuda-fp16") < list(record["parts"]).index("torch-fp32")
+    assert list(record["parts"]).index("cuda-fp16") < list(record["parts"]).index("torch-fp16")
     half = record["parts"]["torch-fp16"]
-    assert 0 < half["parity"]["cpu-fp32"]["largest_probability_difference"] <= 0.02
+    assert 0 < half["parity"]["cpu-fp16"]["probability_gap"] <= 0.02
     assert "warnings" not in half  # so each graph was captured
     assert half["two_view_studies"] == 1
     assert {"read", "vision", "decode", "total"} <= set(half["latency_ms"])
@@ -128,12 +108,12 @@ def test_a_rehearsal_on_a_bare_machine(kit, bare_python, tmp_path):
 @no_gpu
 def test_a_broken_part_and_a_missing_gpu_are_recorded_and_end_nothing(kit, bare_python, tmp_path):
     broken = shutil.copytree(kit, kit.with_name("broken-kit"), symlinks=True)
-    (broken / "graphs" / "plan.json").write_text("{}")
+    (broken / "chest.png").write_text("no picture")
     ended, record = run(bare_python, broken, tmp_path, "--parts", "torch-fp16")
     assert (ended.returncode, list(record["failed"]), list(record["parts"])) == (1, ["bundles"], list(PARTS))
     assert "Traceback" in "".join(record["parts"]["bundles"]["log"])
     assert "no NVIDIA driver was found" in record["skipped"]["torch-fp16"]
-    assert record["skipped"]["cpu-fp32"] == "the part `bundles` failed"
+    assert record["skipped"]["cpu-fp16"] == "the part `bundles` failed"
     assert (record["rehearsal"], record["drafted_on_a_gpu"], record["card"]) == (False, False, None)
     assert "No GPU drafted" in ended.stdout
 
@@ -201,3 +181,14 @@ def test_another_folder_is_not_replaced_by_a_kit(tmp_path):
     (tmp_path / "notes.txt").touch()
     with pytest.raises(KgrrgError, match="something other than a kit"):
         build(tmp_path, "3.12")
+
+
+@pytest.mark.parametrize(
+    ("text", "probability", "near"),
+    [("a", 0.51, True), ("a", 0.53, False), ("b", 0.5, False), ("a", math.nan, False)],
+)
+def test_parity_has_limits(text, probability, near):
+    def report(text, probability):
+        return SimpleNamespace(text=text, findings=[Finding("effusion", "present", probability)])
+
+    assert parts.judged_parity([report(text, probability)], [report("a", 0.5)])["within_limits"] is near

@@ -13,13 +13,14 @@ from pathlib import Path
 import pytest
 from pydicom import uid
 
+from cuda_stubs import write_cuda_stubs
 from dicom_files import REAL_CHEST, dicom_bytes, twelve_bit
 from kgrrg.export.bundle import export_bundle
 from kgrrg.export.encoder import export_encoder
 from kgrrg.trainer.checkpoint import load_checkpoint
 from kgrrg.trainer.errors import PretrainedModelError
 from kgrrg_sdk.bundle.contents import Bundle
-from machine import has_gpu
+from machine import OFFLINE, has_gpu
 
 pytestmark = [pytest.mark.installs, pytest.mark.skipif(sys.platform != "linux", reason="written for Linux")]
 
@@ -43,7 +44,7 @@ def environment(folder):
     return shell
 
 
-def test_pyinstaller_freezes_a_program_without_flags(reporter, chest, tmp_path):
+def test_a_base_install_exports_and_is_frozen_without_flags(reporter, chest, tmp_path):
     checkout = shutil.copytree(
         ROOT,
         tmp_path / "checkout",
@@ -54,6 +55,12 @@ def test_pyinstaller_freezes_a_program_without_flags(reporter, chest, tmp_path):
     shutil.copy(REAL_CHEST, tmp_path / "j2k.dcm")
     shell = environment(tmp_path / "venv")
     shell(f"pip install --no-compile {checkout} pyinstaller && pyinstaller app.py", tmp_path)
+    # The same base install exports for a GPU, with neither torch nor a network.
+    (next(tmp_path.glob("venv/lib/*/site-packages")) / "sitecustomize.py").write_text(OFFLINE)
+    shutil.rmtree(checkout)
+    told = shell("kgrrg export --fp16 --output half && ! python -c 'import torch'", tmp_path).stderr
+    assert "Drafting does not need it" in told
+    assert Bundle(tmp_path / "half").manifest.precision == "fp16"
     shutil.rmtree(tmp_path / "venv")
     subprocess.run([tmp_path / "dist" / "app" / "app", "ls.dcm", "j2k.dcm"], cwd=tmp_path, check=True)
     for name in ("ls.dcm", "j2k.dcm"):
@@ -71,6 +78,7 @@ def test_the_recipe_for_onnxruntime_gpu_installs_and_upgrades(tmp_path):
     checkout = shutil.copytree(
         ROOT, tmp_path / "checkout", ignore=shutil.ignore_patterns(".*", "build", "*.work", "gpu-kit")
     )
+    recipe = recipe.replace('"kgrrg[', '".[')
     shell = environment(tmp_path / "venv")
 
     def wheels():
@@ -98,6 +106,20 @@ def test_the_recipe_for_onnxruntime_gpu_installs_and_upgrades(tmp_path):
         in shell("python -c 'import onnxruntime as o; print(o.get_available_providers())'").stdout
     )
     assert "UNVERIFIED DRAFT" in shell(f"kgrrg generate {REAL_CHEST}").stdout
+    if not has_gpu():
+        check_the_cuda_provider(shell, tmp_path)
+
+
+def check_the_cuda_provider(shell, folder):
+    """The real one takes every node with work in it, prints nothing, and tells how to get cuDNN."""
+    provider = next(folder.glob("venv/lib/*/site-packages/onnxruntime/capi/libonnxruntime_providers_cuda.so"))
+    stubs = write_cuda_stubs(provider, folder / "stubs")
+    shell("kgrrg export --fp16 --no-encoder --output half")
+    script = Path(__file__).with_name("on_cuda_stubs.py")
+    result = shell(f"LD_LIBRARY_PATH={stubs} python -P {script} half")
+    left, cure = result.stdout.splitlines()
+    assert (left, result.stderr) == ("[]", "")
+    assert re.match(r"ONNX Runtime cannot load cuDNN; run: .*\[cuda,cudnn\]", cure)
 
 
 def test_an_encoder_exported_by_optimum_drops_in(tiny_checkpoint, tiny_config, tmp_path):

@@ -1,15 +1,12 @@
-"""The GPU kit's ONNX operators against ONNX Runtime's, and its skeletons, on what another encoder may bring."""
+"""The GPU kit's ONNX operators against ONNX Runtime's, on what another encoder may bring."""
 
 import numpy as np
 import onnx
 import pytest
-import safetensors.numpy
 import torch
 from onnx import helper, numpy_helper
 
-from gpu_kit.measures import Draft, parity
 from gpu_kit.operators import OPERATORS
-from gpu_kit.skeleton import checkpoint_rows, hollow, refill
 from gpu_kit.torch_executor import plan, run
 from kgrrg_sdk.runtime.onnx_runtime import cpu_session
 
@@ -81,28 +78,3 @@ def test_an_operator_that_reads_the_device_is_refused_before_any_capture(monkeyp
     monkeypatch.setitem(OPERATORS, "Abs", lambda x: x * x.max().item())
     with pytest.raises(RuntimeError, match="meta"):
         plan(model_of("Abs", [], {}).graph, {}, {"x": torch.from_numpy(X)}, {}, lambda constant: constant)
-
-
-def test_scaled_joined_and_transposed_weights_leave_a_graph_and_others_stay():
-    stored = {name: RANDOM.normal(size=(8, 16)).astype("f2") for name in "ab"}
-    stored["kernel"] = RANDOM.normal(size=(4, 2, 3, 3)).astype("f2")
-    scales = np.float32([-3, 0, 0.1, 7]).reshape(4, 1, 1, 1)
-    weights = [
-        stored["kernel"] * scales,
-        np.concatenate([stored["b"], stored["a"]], dtype="f4").T,
-        floats(8, 16),
-    ]
-    model, rows = model_of("Sum", weights, {}), checkpoint_rows(safetensors.numpy.save(stored))
-    recipes = hollow(model, rows)
-    assert [bool(tensor.raw_data) for tensor in model.graph.initializer] == [False, False, True]
-    refill(model, recipes, rows)
-    for tensor, weight in zip(model.graph.initializer, weights, strict=True):
-        np.testing.assert_allclose(numpy_helper.to_array(tensor), weight, rtol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("draft", "near"),
-    [(("a", [0.51]), True), (("a", [0.53]), False), (("b", [0.5]), False), (("a", [np.nan]), False)],
-)
-def test_parity_has_limits(draft, near):
-    assert parity([Draft(*draft)], [Draft("a", [0.5])])["within_limits"] is near

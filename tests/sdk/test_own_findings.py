@@ -68,8 +68,7 @@ def test_every_format_is_written_without_weights_and_says_whose_the_findings_are
 def test_the_report_says_what_is_listed_and_nothing_else(reporter, with_model):
     report = (reporter if with_model else without_model()).generate(REAL_CHEST, findings=LISTED)
     assert (
-        report.text
-        == "There is a small left pneumothorax. There is no pleural effusion. There is free air under the diaphragm."
+        report.text == "Small left pneumothorax. There is free air under the diaphragm. No pleural effusion."
     )
     assert (report.impression, report.priority) == (
         "Small left pneumothorax. Free air under the diaphragm.",
@@ -283,5 +282,5 @@ def test_the_example_wraps_an_onnx_classifier_behind_the_node(chest, tmp_path, m
     documents = [path.read_bytes() for path in (tmp_path / "out").glob("*.dcm")]
     assert all(b"Example CXR 1.0" in document and b"17204006" in document for document in documents)
     assert any(
-        b"Priority: critical." in document and b"no pneumothorax" in document for document in documents
+        b"Priority: critical." in document and b"No pneumothorax" in document for document in documents
     )

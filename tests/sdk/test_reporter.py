@@ -213,8 +213,8 @@ from kgrrg_sdk.bundle.contents import DEFAULT_BUNDLE, Bundle
 bundle = Bundle(DEFAULT_BUNDLE)
 backend, check = CpuBackend(bundle, 1), stored_check(bundle)
 study = FusionInput(check["vision.visual_tokens"], check["entity_vectors"], check["entity_bias"], check["findings"])
-with backend.decoding([study], 0 * check["log_probs"][0, 0]) as session:
-    (tokens,), (scores,) = session.step({0: Rows([check["tokens"][0]], [0], [0], [0], [0])})[0]
+with backend.decoding([study]) as session:
+    (tokens,), (scores,) = session.step({0: Rows([check["tokens"][0]], [0], [0], [0], [0], [None])})[0]
 print(np.abs(scores - check["log_probs"][1, 0, tokens]).mean())
 """
     emulator = [] if lacks_vnni() else [program("valgrind"), "-q", "--tool=none"]

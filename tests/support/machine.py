@@ -35,3 +35,12 @@ def program(name):
     found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
     require(found, f"the program {name}")
     return found
+
+
+#: A module that ends its process at the first use of the network.
+OFFLINE = """import sys
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        raise SystemExit("the network was used")
+sys.addaudithook(refuse)
+"""

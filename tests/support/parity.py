@@ -14,7 +14,7 @@ from kgrrg_sdk.perception.calls import decide, study_probabilities
 from kgrrg_sdk.perception.networks import Frame, Networks
 from kgrrg_sdk.runtime.cpu import CpuBackend
 from kgrrg_sdk.text.sentences import to_prose
-from kgrrg_sdk.writing.decoding.decoder import ReportDecoder
+from kgrrg_sdk.writing.decoding.decoder import Searches, decode
 from kgrrg_sdk.writing.decoding.speculation import NgramTable
 from kgrrg_sdk.writing.writers import finding_tokens
 
@@ -38,7 +38,7 @@ def drafts(backend, bundle, studies, beam, speculate):
         findings = finding_tokens(decide(model.findings, probabilities))
         inputs.append(retrieve(knowledge, model.retrieval, query, seen["visual_tokens"][:, 0], findings)[0])
     table = NgramTable.from_arrays(bundle.stored.arrays(SPECULATION_FILE)) if speculate else None
-    results = ReportDecoder(model, table).decode(backend, inputs, [beam] * len(inputs))
+    results = decode(backend, inputs, [Searches(model, table).free(own.findings, beam) for own in inputs])
     return [to_prose(best.draft.sentences) for best in results]
 
 

@@ -32,7 +32,11 @@ def with_devices(image: Tensor) -> tuple[Tensor, bool]:
     random = np.random.default_rng(int(torch.randint(2**31, ())))
     canvas = Image.new("L", (_CANVAS, _CANVAS))
     pen = ImageDraw.Draw(canvas)
-    has_drain, has_catheter, has_pacemaker = random.random(3) < (_DRAIN_SHARE, _CATHETER_SHARE, _PACEMAKER_SHARE)
+    has_drain, has_catheter, has_pacemaker = random.random(3) < (
+        _DRAIN_SHARE,
+        _CATHETER_SHARE,
+        _PACEMAKER_SHARE,
+    )
     if has_drain:
         for _ in range(1 + (random.random() < 0.25)):
             route = (_APICAL_DRAIN, _APICAL_DRAIN, _ARCHING_DRAIN, _BASAL_DRAIN)[random.integers(4)]
@@ -78,9 +82,14 @@ def _drain(pen: ImageDraw.ImageDraw, curve: np.ndarray, random: np.random.Genera
 
 def _pacemaker(pen: ImageDraw.ImageDraw, random: np.random.Generator) -> None:
     """A dense can under one clavicle, or a port's small one, with a lead to the heart."""
-    lead, radii = _near(_PACING_LEAD, _CATHETER_STRAY, random), random.uniform(12, 45) * random.uniform(0.8, 1.2, 2)
+    lead, radii = (
+        _near(_PACING_LEAD, _CATHETER_STRAY, random),
+        random.uniform(12, 45) * random.uniform(0.8, 1.2, 2),
+    )
     _stroke(pen, lead, random.integers(2, 5), random.integers(120, 255))
-    pen.rounded_rectangle([*lead[0] - radii, *lead[0] + radii], 0.8 * radii.min(), int(random.integers(140, 255)))
+    pen.rounded_rectangle(
+        [*lead[0] - radii, *lead[0] + radii], 0.8 * radii.min(), int(random.integers(140, 255))
+    )
 
 
 def _stroke(pen: ImageDraw.ImageDraw, curve: np.ndarray, width: SupportsInt, shade: SupportsInt) -> None:

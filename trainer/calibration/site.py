@@ -154,8 +154,5 @@ def _write(bundle: Bundle, head: FindingHead, origin: str, output: Path) -> None
         training_data=f"{model.training_data}; calibrated on {origin}",
         findings=head,
     )
-    with BUNDLE.create(output) as folder:
-        for name in bundle.stored.files.keys() - {KNOWLEDGE_FILE}:
-            (folder / Path(name).name).write_bytes(bundle.stored.read(name))
+    with bundle.copied(output, [KNOWLEDGE_FILE], replace(bundle.manifest, model=model)) as folder:
         np.savez_compressed(folder / KNOWLEDGE_FILE, allow_pickle=False, **knowledge.to_arrays())
-        BUNDLE.seal(folder, replace(bundle.manifest, model=model))

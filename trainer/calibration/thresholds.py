@@ -21,7 +21,7 @@ SENSITIVE_AIM = 0.85
 _LEAST_INCIDENTAL = 15  # positives of a finding that is no pathology, and so never sets a priority
 _ELUSIVE = 0.5  # a finding of which less is found at the shared threshold is stated from the lowest one
 _MOST_AP_ALARMS, _LEAST_AP_FILMS = 0.03, 20  # of a group's AP views without a critical finding
-_MOST_CLEARED, _LEAST_ILL = 0.04, 60  # of the ill studies
+_MOST_CLEARED, _LEAST_ILL = 0.03, 60  # of the ill studies
 _LEAST_NORMAL = 0.4
 _LEAST_SENSITIVITY = 0.2  # a finding that ranks well but is never called is still not looked for
 _RULE_OUT_AIM, _CRITICAL_RULE_OUT_AIM = 0.9, 0.95
@@ -59,7 +59,9 @@ def measured_label(
     """
     area = auroc_within(truth, scores, groups)
     interval = None if area is None else bootstrap_interval(auroc_within, truth, scores, groups)
-    is_skilled = truth.sum() >= least_positives(finding) and interval is not None and interval[0] > LEAST_AUROC
+    is_skilled = (
+        truth.sum() >= least_positives(finding) and interval is not None and interval[0] > LEAST_AUROC
+    )
     threshold = None if finding.name == NO_FINDING else usual
     if threshold and by_panel:
         is_elusive = truth.any() and np.mean(scores[truth] >= usual) < _ELUSIVE
@@ -120,12 +122,17 @@ def ap_threshold(label: Label, negatives: Floats, groups: Integers) -> float | N
     return needed if needed > label.threshold else None
 
 
-def normal_threshold(labels: Sequence[Label], ill: Floats) -> float | None:
-    """The probability of `no_finding` from which few of the `ill` studies would be called normal."""
+def normal_threshold(labels: Sequence[Label], ill: Floats, groups: Integers) -> float | None:
+    """The probability of `no_finding` from which few `ill` studies, in any large group, would be called normal."""
     thresholds = [x.threshold if x.threshold and x.assessed and x.pathology else np.inf for x in labels]
     normal = [label.name for label in labels].index(NO_FINDING)
     scores = np.where((ill >= thresholds).any(axis=1), 0, ill[:, normal])
-    return max(_LEAST_NORMAL, _passed_by(scores, _MOST_CLEARED)) if len(ill) >= _LEAST_ILL else None
+    parts = [scores, *(scores[own] for own in _large_groups(groups, _LEAST_ILL))]
+    return (
+        max(_LEAST_NORMAL, *(_passed_by(part, _MOST_CLEARED) for part in parts))
+        if len(ill) >= _LEAST_ILL
+        else None
+    )
 
 
 def _large_groups(groups: Integers, least: int) -> list[Flags]:

@@ -1,8 +1,8 @@
 """What drafts deny, and what they say beyond their calls."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -10,14 +10,16 @@ from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.evaluation.films import is_normal
 from kgrrg.trainer.evaluation.statistics import Estimate, estimate
 from kgrrg.trainer.evaluation.texts import KNOWN_F1, Truth, stated_table
-from kgrrg_sdk import Report
-from kgrrg_sdk.schema import Schema
+from kgrrg_sdk import Finding, Report
+from kgrrg_sdk.schema import NO_FINDING, Schema
+from kgrrg_sdk.text.claims import places_in
 from kgrrg_sdk.text.labeller import sentence_claims
 from kgrrg_sdk.text.sentences import split_sentences
 
 #: What a normal study's draft is most wanted to rule out.
 CLEARED_OF = frozenset({"cardiomegaly", "effusion", "pneumothorax"})
 
+_DEPENDENT = "effusion"  # It lies low unless the text says otherwise.
 _UNKNOWN = Estimate(None)
 
 
@@ -30,8 +32,14 @@ class StyleScores:
     denied_by_finding: dict[str, Estimate]
     marks_denied: Estimate  # of readers' boxes and outlines, one for each study and finding
     normals_cleared: Estimate  # of the normal studies: the text denies all of `CLEARED_OF`
-    beyond_the_calls: int  # sentences that speak of the unassessed, or give a side that the model did not
+    beyond_the_calls: (
+        int  # sentences with a statement, a denial, a side, a zone or a grade that the calls lack
+    )
     language: dict[str, Estimate]  # empty without reports
+    facts_lost: int = (
+        0  # stated findings, and in the plain style their sides, zones and grades, that the text lacks
+    )
+    fallbacks: int = 0  # drafts in which the fixed phrases stood in for the decoder
 
 
 def score_style(
@@ -56,6 +64,8 @@ def score_style(
         normals_cleared=_share([own >= CLEARED_OF for study, own in pairs if is_normal(study, schema)]),
         beyond_the_calls=sum(_goes_beyond(words, r) for r in reports for words in split_sentences(r.text)),
         language=language,
+        facts_lost=sum(len(lost_facts(report)) for report in reports),
+        fallbacks=sum(report.worded_by == "fallback" for report in reports),
     )
 
 
@@ -66,15 +76,31 @@ def denied_by(report: Report) -> frozenset[str]:
     )
 
 
+def lost_facts(report: Report) -> list[str]:
+    """As the labeller reads the text, and not as its writer marked it."""
+    sentences, lost = split_sentences(report.text), []
+    for finding in (f for f in report.findings if f.name != NO_FINDING and (f.present or f.hedged)):
+        own = [words for words in sentences if finding.name in sentence_claims(words, report.schema).asserted]
+        wanted = _places_of(finding) if report.style == "plain" else set()
+        named = places_in(" ".join(chain(*own))) | ({"lower"} if finding.name == _DEPENDENT else set())
+        lost += [finding.name] if not own else sorted(wanted - named)
+    return lost
+
+
+def _places_of(finding: Finding) -> set[str]:
+    return set(filter(None, (finding.side, finding.zone, finding.severity)))
+
+
 def _goes_beyond(words: tuple[str, ...], report: Report) -> bool:
     claims, schema = sentence_claims(words, report.schema), report.schema
     # To state a finding also states those that include it.
     implied = {parent for name in claims.asserted for parent in schema[name].parents}
     # And to deny one also denies its kinds.
     implied |= {name for name in claims.denied if not claims.denied.isdisjoint(schema[name].parents)}
-    sides = {finding.side for finding in report.findings if finding.name in claims.asserted}
-    named = set(re.findall(r"\b(?:left|right|bilateral)\b", " ".join(words)))
-    return not (claims.subjects - implied).isdisjoint(report.not_assessed) or not named <= sides
+    stated = {f.name: f for f in report.findings if f.name in claims.asserted and (f.present or f.hedged)}
+    places = {place for finding in stated.values() for place in _places_of(finding)}
+    denied = {name for name in claims.denied if report.assessment.calls[name] != "absent"}
+    return bool((claims.asserted - stated.keys() | denied) - implied or places_in(" ".join(words)) - places)
 
 
 def _share(answers: Sequence[bool]) -> Estimate:

@@ -150,7 +150,7 @@ def evaluate(
         sdk_version=__version__,
         split=split,
         studies=len(studies),
-        beam=beam or description.decoding.beam,
+        beam=beam or (description.decoding.beam if reporter.style == "free" else 1),
         operating_point=reporter.operating_point,
         frontal_only=frontal_only,
         gate_overridden=sum(report.gate_overridden for report in reports),

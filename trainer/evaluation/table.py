@@ -113,7 +113,9 @@ def style_table(result: Evaluation) -> Table:
     return [
         ["", *(f"{style} style" for style in result.styles)],
         *([title, *map(_figure, row)] for title, row in figures.items() if row[0].value is not None),
-        ["Sentences on the unassessed, or with a side not given", *(str(s.beyond_the_calls) for s in styles)],
+        ["Sentences that say more than the calls", *(str(s.beyond_the_calls) for s in styles)],
+        ["Facts of the calls that the text lacks", *(str(s.facts_lost) for s in styles)],
+        ["Drafts in fixed phrases, since the decoder failed", *(str(s.fallbacks) for s in styles)],
     ]
 
 

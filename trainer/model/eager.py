@@ -8,14 +8,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from kgrrg.trainer.model.network import ReportModel
-from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.runtime.interface import (
     TOP_K,
     Arrays,
     Candidates,
     FusionInput,
     Rows,
-    stack_studies,
 )
 
 
@@ -39,19 +37,17 @@ class EagerBackend:
         return {name: output.numpy() for name, output in outputs.items()}
 
     @torch.inference_mode()
-    def decoding(
-        self, studies: Sequence[FusionInput], logit_bias: Floats
-    ) -> AbstractContextManager["EagerDecoding"]:
+    def decoding(self, studies: Sequence[FusionInput]) -> AbstractContextManager["EagerDecoding"]:
         """See `Backend`."""
-        memory = self._model.fusion(*map(torch.tensor, stack_studies(studies).values()))
-        return nullcontext(EagerDecoding(self._model.decoder, memory, torch.tensor(logit_bias)))
+        memories = [self._model.fusion(*(torch.tensor(part)[None] for part in study)) for study in studies]
+        return nullcontext(EagerDecoding(self._model.decoder, torch.cat(memories)))
 
 
 class EagerDecoding:
     """A `DecodingSession` that runs the whole decoder over every row's whole history at each step."""
 
-    def __init__(self, decoder: torch.nn.Module, memory: Tensor, logit_bias: Tensor) -> None:
-        self._decoder, self._memory, self._logit_bias = decoder, memory, logit_bias
+    def __init__(self, decoder: torch.nn.Module, memory: Tensor) -> None:
+        self._decoder, self._memory = decoder, memory
         self._histories: dict[tuple[int, int], tuple[int, ...]] = {}  # by study and slot
 
     @torch.inference_mode()
@@ -59,7 +55,7 @@ class EagerDecoding:
         """See `DecodingSession`."""
         histories, studies = [], []
         for study, own in rows.items():
-            for token, _, slot, start, parent in zip(*own, strict=True):
+            for token, _, slot, start, parent, _ in zip(*own, strict=True):
                 history = (*self._histories.get((study, parent if slot == start else slot - 1), ()), token)
                 self._histories[study, slot] = history
                 histories.append(history)
@@ -67,7 +63,13 @@ class EagerDecoding:
         tokens = pad_sequence(list(map(torch.tensor, histories)), batch_first=True)
         logits = self._decoder(tokens.to(self._memory.device), self._memory[studies])
         last = [len(history) - 1 for history in histories]
-        scores = logits[range(len(tokens)), last].log_softmax(-1) + self._logit_bias
-        best, counts = scores.topk(min(TOP_K, scores.shape[-1])), [len(own.tokens) for own in rows.values()]
+        scores, counts = (
+            logits[range(len(tokens)), last].log_softmax(-1).cpu(),
+            [len(own.tokens) for own in rows.values()],
+        )
+        bias = torch.empty(scores.shape)
+        for own, part in zip(rows.values(), bias.split(counts), strict=True):
+            own.write_mask(part.numpy())
+        best = (scores + bias).topk(min(TOP_K, scores.shape[-1]))
         parts = zip(rows, best.indices.split(counts), best.values.split(counts), strict=True)
         return {study: Candidates(tokens.tolist(), values.tolist()) for study, tokens, values in parts}

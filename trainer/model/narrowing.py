@@ -28,7 +28,9 @@ def narrow(backbone: nn.Module, share: float) -> None:
 def keep_channels(block: InvertedResidual, kept: Tensor) -> None:
     """Drop all other hidden channels, in place."""
     gate = block.se if isinstance(block.se, SqueezeExcite) else None
-    for layer in filter(None, (block.conv_pw, block.bn1, block.conv_dw, block.bn2, gate and gate.conv_expand)):
+    for layer in filter(
+        None, (block.conv_pw, block.bn1, block.conv_dw, block.bn2, gate and gate.conv_expand)
+    ):
         for tensor in (*layer.parameters(), *layer.buffers()):
             tensor.data = tensor[kept] if tensor.ndim else tensor
         setattr(layer, "out_channels" if isinstance(layer, nn.Conv2d) else "num_features", len(kept))

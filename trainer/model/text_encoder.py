@@ -8,7 +8,7 @@ import transformers
 from torch import Tensor
 from tqdm import tqdm
 
-from kgrrg.trainer.errors import PretrainedModelError, first_line
+from kgrrg.trainer.errors import MissingModelError, PretrainedModelError, first_line
 from kgrrg.trainer.model.revisions import loaded_commit
 from kgrrg_sdk.arrays import Floats
 from kgrrg_sdk.bundle.description import Retrieval
@@ -28,7 +28,7 @@ class TextEncoder:
             self.model = transformers.AutoModel.from_pretrained(name, revision=revision).eval()
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision)
         except (OSError, ValueError) as error:
-            raise PretrainedModelError(
+            raise MissingModelError(
                 f"cannot load the knowledge encoder {name}; give a folder that holds it with --encoder. "
                 f"The cause: {first_line(error)}"
             ) from error

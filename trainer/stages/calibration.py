@@ -20,14 +20,17 @@ from kgrrg.trainer.calibration.thresholds import (
 )
 from kgrrg.trainer.data.annotations import AP
 from kgrrg.trainer.data.study import Study
+from kgrrg.trainer.evaluation.statistics import Flags
 from kgrrg.trainer.stages.features import Features
 from kgrrg.trainer.targets.truth import label_matrix
 from kgrrg_sdk.arrays import Floats, Integers
 from kgrrg_sdk.bundle.description import FindingHead, Label, Scaling
-from kgrrg_sdk.perception.calls import normal_logit
+from kgrrg_sdk.perception.calls import normal_logit, with_pathologies
 from kgrrg_sdk.schema import NO_FINDING, Definition, Schema
 
 _LATERAL_WEIGHTS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
+_LEAST_APART = 200  # studies with a lateral view, and without
+_PATHOLOGIES_SHARE = 0.5
 _UNSCALED = Scaling(1.0, 0.0)
 
 
@@ -70,8 +73,9 @@ def calibrate(
     truth, normal = label_matrix(studies, schema), schema.names.index(NO_FINDING)
     kept = {label.name: label for label in inherited.labels} if inherited else {}
     derives_normal = bool(np.isnan(truth[:, normal]).all())
+    share = 0.0 if derives_normal else _PATHOLOGIES_SHARE
     if inherited and NO_FINDING in kept:
-        derives_normal = inherited.derives_normal
+        derives_normal, share = inherited.derives_normal, inherited.pathologies_share
     elif derives_normal:
         truth[:, normal] = _normal_as_far_as_known(truth, schema)
     known, findings = ~np.isnan(truth), np.arange(len(schema)) != normal
@@ -84,27 +88,33 @@ def calibrate(
     )
 
     def mixed(weight: float) -> Floats:
-        return (1 - weight) * frontal + weight * lateral
+        return with_pathologies((1 - weight) * frontal + weight * lateral, schema, share)
 
     def shared(logits: Floats) -> Fit:
         return fit_scaling(logits[:, findings], fitted[:, findings], enrichment)
 
-    def scaled(logits: Floats) -> tuple[list[Scaling], Floats]:
+    def scaled(logits: Floats, apart: Flags | None = None) -> tuple[list[Scaling], Floats]:
         usual, scalings, logits = shared(logits), [_UNSCALED] * len(schema), logits.copy()
         # One that was never learnt stays unscaled, lest the others' scaling lift it over the threshold.
         for column in (*np.flatnonzero(findings & known.any(axis=0)), normal):
             if column == normal and derives_normal:
                 logits[:, normal] = normal_logit(logits, schema)
-            own = fit_scaling(
-                logits[:, [column]], fitted[:, [column]], enrichment, usual if findings[column] else None
-            )
+            given = logits[:, [column]], fitted[:, [column]], enrichment
+            own = fit_scaling(*given, usual if findings[column] else None)
+            # A rare emergency must be found as readily in a healthy population as in any other.
+            if apart is not None and not schema.definitions[column].critical:
+                own = fit_scaling(given[0][apart], given[1][apart], enrichment[apart], own)
             scalings[column] = own.scaling
             logits[:, column] = own.scaling.slope * logits[:, column] + own.scaling.intercept
         return scalings, expit(logits)
 
     weights = [inherited.lateral_weight] if inherited and kept else _LATERAL_WEIGHTS
     weight = min(weights, key=lambda w: shared(mixed(w)).loss)
-    (one_view, _), (two_views, probabilities) = scaled(frontal), scaled(mixed(weight))
+    # Patients who can stand for a lateral view are healthier, so such studies set their own probabilities.
+    has_lateral = np.array([len(study.views) > 1 for study in studies])
+    apart = has_lateral if min(has_lateral.sum(), (~has_lateral).sum()) >= _LEAST_APART else None
+    (one_view, alone), (two_views, probabilities) = scaled(mixed(0)), scaled(mixed(weight), apart)
+    probabilities = np.where(has_lateral[:, None], probabilities, alone)
     reference = known & strata.reference[:, None]
     main = reference & np.isin(schema.names, schema.main_names)
     cells = main if main.any() else reference & findings
@@ -139,8 +149,10 @@ def calibrate(
     if labels[normal].assessed and NO_FINDING not in kept:
         acute = (truth[:, [f.main or f.critical for f in schema]] == 1).any(axis=1)
         ill = trusted & (acute | (strata.panel & (truth[:, normal] == 0)))
-        labels[normal] = replace(labels[normal], rule_out=normal_threshold(labels, probabilities[ill]))
-    return FindingHead(tuple(labels), weight, derives_normal=derives_normal)
+        labels[normal] = replace(
+            labels[normal], rule_out=normal_threshold(labels, probabilities[ill], groups[ill])
+        )
+    return FindingHead(tuple(labels), weight, derives_normal=derives_normal, pathologies_share=share)
 
 
 def _normal_as_far_as_known(truth: Floats, schema: Schema) -> Floats:

@@ -68,7 +68,7 @@ class DecoderTrainer:
         def validate() -> dict[str, float]:
             scores = {"validation loss a token": self.mean_loss(validation)} if validation else {}
             if validation and settings.keep_best_bleu:
-                memories = (self._memory(self._load((len(e.study.views), [e]))) for e in validation)
+                memories = (self.memory_of([example]) for example in validation)
                 scores[_BLEU] = bleu_of(zip(validation, memories, strict=True))
             return scores
 
@@ -104,6 +104,12 @@ class DecoderTrainer:
         """Of a token."""
         batches = map(self._load, _batches(examples, self.config.decoder_training.batch_size, 0))
         return sum(self._summed_loss(batch).item() for batch in batches) / _token_count(examples)
+
+    def memory_of(self, examples: Sequence[Example]) -> Tensor:
+        """From as many views as they all have."""
+        return self._memory(
+            self._load((min(len(example.study.views) for example in examples), list(examples)))
+        )
 
     def _load(self, keys: Keys) -> Batch:
         views, examples = keys

@@ -18,7 +18,6 @@ from kgrrg.trainer.targets.sentences import Vocabulary, asserted_by
 from kgrrg_sdk.arrays import Floats, Integers
 from kgrrg_sdk.knowledge.retrieval import StudyIndex, pad_entities
 from kgrrg_sdk.schema import Schema
-from kgrrg_sdk.writing.plan import states_of
 
 #: The probabilities that a study's views are retrieved by.
 Query = Callable[[Sequence[Path]], Floats]
@@ -47,11 +46,11 @@ def make_examples(texts: Sequence[Text], vocabulary: Vocabulary, schema: Schema)
     ]
 
 
-def make_plain_examples(texts: Sequence[PlainText], vocabulary: Vocabulary, schema: Schema) -> list[Example]:
+def make_plain_examples(texts: Sequence[PlainText], vocabulary: Vocabulary) -> list[Example]:
     """One for each text."""
     return [
-        Example(study, states_of(plan, schema), np.array(vocabulary.encode(sentences), np.int32))
-        for study, plan, sentences in texts
+        Example(study, facts, np.array(vocabulary.encode(sentences), np.int32))
+        for study, facts, sentences in texts
     ]
 
 

@@ -32,7 +32,10 @@ def pruned(given: Checkpoint, dropped: float, data: DataSet, workspace: Workspac
     record, model, vision = given.record, given.model, given.record.config.vision
     if vision.hidden_share < 1 or not blocks_of(model.vision.backbone):
         raise DataError("--prune needs a model with a MobileNet or an EfficientNet that has not been pruned")
-    config, studies = replace(record.config, vision=replace(vision, hidden_share=1 - dropped)), data.with_frontals("train", "extra")
+    config, studies = (
+        replace(record.config, vision=replace(vision, hidden_share=1 - dropped)),
+        data.with_frontals("train", "extra"),
+    )
     sample = studies[:: 1 + len(studies) // _STUDIES]
 
     def weights() -> Tensors:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-import torch
 from torch import Tensor
 
 from kgrrg.trainer.config import Config
@@ -11,11 +10,9 @@ from kgrrg.trainer.evaluation.language import Protocol
 from kgrrg.trainer.model.decoder import Decoder
 from kgrrg.trainer.model.eager import EagerDecoding
 from kgrrg.trainer.stages.examples import Example
-from kgrrg_sdk.arrays import MASKED
 from kgrrg_sdk.text.sentences import to_prose
-from kgrrg_sdk.text.vocabulary import UNKNOWN
 from kgrrg_sdk.writing.decoding.prefix_cache import PrefixCache
-from kgrrg_sdk.writing.decoding.rules import Rules
+from kgrrg_sdk.writing.decoding.rules import FreeRules
 from kgrrg_sdk.writing.decoding.search import run_searches, search
 
 
@@ -27,13 +24,11 @@ def bleu_4(
     memories: Iterable[tuple[Example, Tensor]],
 ) -> float:
     """By the protocol of `kgrrg evaluate`."""
-    rules, most = Rules(vocabulary, config.decoding.min_tokens), config.decoder.max_tokens
-    bias = torch.zeros(len(vocabulary), device=decoder.output.weight.device)
-    bias[UNKNOWN] = MASKED
+    rules, most = FreeRules(vocabulary, config.decoding.min_tokens), config.decoder.max_tokens
     references, drafts = [], []
     for example, memory in memories:
-        steps = search(PrefixCache(most), rules, config.decoding.beam, most)
-        (best,) = run_searches(EagerDecoding(decoder, memory, bias), [steps])
+        steps = search(PrefixCache(rules, most), config.decoding.beam)
+        (best,) = run_searches(EagerDecoding(decoder, memory), [steps])
         references.append(example.study.findings_text)
         drafts.append(to_prose(best.draft.sentences))
     return Protocol(study.findings_text for study in training).bleu_4(references, drafts)

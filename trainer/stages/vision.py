@@ -123,7 +123,9 @@ class VisionTrainer:
             size = full if number == epochs - 1 else sizes[number * len(sizes) // epochs]
             repeats = torch.arange(len(paths)).repeat_interleave(shares.ceil().long())
             chances = (shares / shares.ceil())[repeats]
-            chosen = repeats[torch.multinomial(chances, max(1, round(shares.sum().item())), replacement=False)]
+            chosen = repeats[
+                torch.multinomial(chances, max(1, round(shares.sum().item())), replacement=False)
+            ]
             batches = chosen[torch.randperm(len(chosen))].tensor_split(
                 max(1, len(chosen) // settings.batch_size)
             )

@@ -27,7 +27,12 @@ def reported_marks(studies: Sequence[Study], schema: Schema) -> Marks:
         for name, named in sorted(places.items()):
             sides, zones = named & _ACROSS.keys(), named & _DOWN.keys()
             if len(sides) == 1 and schema[name].pathology and schema[name].section in (LUNGS, PLEURA):
-                (left, right), (top, bottom) = _ACROSS[sides.pop()], _DOWN[zones.pop() if len(zones) == 1 else None]
+                (left, right), (top, bottom) = (
+                    _ACROSS[sides.pop()],
+                    _DOWN[zones.pop() if len(zones) == 1 else None],
+                )
                 for path in study.frontals:
-                    marks[path][schema.names.index(name)] = [Annotation(path, name, (left, top, right, bottom))]
+                    marks[path][schema.names.index(name)] = [
+                        Annotation(path, name, (left, top, right, bottom))
+                    ]
     return dict(marks)

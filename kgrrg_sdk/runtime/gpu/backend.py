@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgrrg_sdk.arrays import MASKED, Floats
+from kgrrg_sdk.arrays import MASKED
 from kgrrg_sdk.bundle.manifest import Manifest
 from kgrrg_sdk.errors import DeviceError
 from kgrrg_sdk.runtime.gpu.axes import axis_ranges
 from kgrrg_sdk.runtime.gpu.driver import Cuda
-from kgrrg_sdk.runtime.gpu.program import Block, Executor, MirroredBlock, Program
+from kgrrg_sdk.runtime.gpu.program import Block, Executor, Program
 from kgrrg_sdk.runtime.interface import (
     MOST_STUDIES,
+    ROW_INPUTS,
     Arrays,
     Candidates,
     FusionInput,
@@ -33,7 +34,6 @@ class _Decoder(NamedTuple):
 
     fusion: Program
     step: Program
-    mask: MirroredBlock
 
 
 class GpuBackend:
@@ -78,17 +78,16 @@ class GpuBackend:
         return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
 
     @contextmanager
-    def decoding(self, studies: Sequence[FusionInput], logit_bias: Floats) -> Iterator["GpuDecoding"]:
+    def decoding(self, studies: Sequence[FusionInput]) -> Iterator["GpuDecoding"]:
         """See `Backend`."""
         size = min(size for size in _STUDIES if size >= len(studies))
-        fusion, step, mask = self._decoders[size][len(studies[0].visual_tokens)]
+        fusion, step = self._decoders[size][len(studies[0].visual_tokens)]
         with self._turn():
             for name, array in fusion.inputs.items():
                 array[:] = MASKED if name == "entity_bias" else 0
             for place, study in enumerate(studies):
                 for name, value in study._asdict().items():
                     fusion.inputs[name][place, : len(value)] = value
-            mask.arrays["logit_bias"][:] = logit_bias
             session = GpuDecoding(step, self._spare_slot)
             try:
                 fusion.start()  # Its results stay on the device, so the first step's wait serves both.
@@ -115,10 +114,12 @@ class GpuDecoding:
     def step(self, rows: Mapping[int, Rows]) -> dict[int, Candidates]:
         """See `DecodingSession`."""
         inputs, outputs = self._program.inputs, self._program.outputs
-        for field, (name, spare) in enumerate(zip(Rows._fields, self._spare, strict=True)):
+        for field, (name, spare) in enumerate(zip(ROW_INPUTS, self._spare, strict=True)):
             inputs[name][:] = spare
             for study, own in rows.items():
                 inputs[name][study, : len(own.tokens)] = own[field]
+        for study, own in rows.items():
+            own.write_mask(inputs["logit_bias"][study])
         self._program.run()
         self.has_waited = True
         return {
@@ -138,21 +139,14 @@ def _bind_decoders(
     cache = Block(cuda, step.carried, axes)
     updated = Block(cuda, {f"new_{name}": tensor for name, tensor in step.carried.items()}, axes)
     copy_back = partial(cuda.copy, cache.address, updated.address, updated.size)
-    mask = MirroredBlock(cuda, {"logit_bias": step.inputs["logit_bias"]}, axes)
     unread = Block(cuda, {"log_probs": step.outputs["log_probs"]}, axes)
-    state = cache.tensors | updated.tensors | mask.tensors | unread.tensors
-
-    def reset() -> None:
-        cache.clear()
-        mask.upload()
-
+    state = cache.tensors | updated.tensors | unread.tensors
     decoders = {}
     for views, length in enumerate(manifest.memory_lengths, start=1):
         sized = axes | {"views": views, "memory": length}
         memory = Block(cuda, fusion.outputs, sized).tensors
         decoders[views] = _Decoder(
-            Program(cuda, executor, "fusion", fusion, sized, memory, reset),
+            Program(cuda, executor, "fusion", fusion, sized, memory, cache.clear),
             Program(cuda, executor, "decoder_step", step, sized, memory | state, copy_back),
-            mask,
         )
     return decoders

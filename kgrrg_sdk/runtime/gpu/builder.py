@@ -28,7 +28,7 @@ class Job(msgspec.Struct):
     engine: str
     name: str
     profile: dict[str, list[tuple[int, ...]]]
-    capabilities: tuple[int, ...]  # of the cards that TensorRT for RTX builds for; none means this machine's
+    capabilities: tuple[int, ...]  # of the cards that TensorRT for RTX builds for
 
 
 def build(job: Job) -> list[str]:
@@ -63,7 +63,7 @@ def _configuration(trt: ModuleType, builder: Any, job: Job) -> Any:
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, _WORKSPACE_BYTES)
     if trt.__name__ == RTX:
         config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or the engine cannot be a CUDA graph
-        targets = [f"SM{capability}" for capability in job.capabilities] or ["CURRENT"]
+        targets = [f"SM{capability}" for capability in job.capabilities]
         config.num_compute_capabilities = len(targets)
         for place, target in enumerate(targets):
             config.set_compute_capability(getattr(trt.ComputeCapability, target), place)

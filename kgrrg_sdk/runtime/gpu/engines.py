@@ -7,9 +7,9 @@ import platform
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import msgspec
 from platformdirs import user_cache_path
@@ -19,12 +19,14 @@ from kgrrg_sdk.bundle.contents import Bundle
 from kgrrg_sdk.errors import DeviceError
 from kgrrg_sdk.runtime.gpu.axes import axis_ranges
 from kgrrg_sdk.runtime.gpu.driver import Gpu, device_error, find_gpu
-from kgrrg_sdk.runtime.gpu.library import RTX, RTX_CAPABILITIES, load_tensorrt
+from kgrrg_sdk.runtime.gpu.library import RTX, RTX_CAPABILITIES, check_card, load_tensorrt
 
 logger = logging.getLogger(__name__)
 
 #: With this environment variable set, a warning about shapes fails a build.
 STRICT = "KGRRG_STRICT_ENGINES"
+
+_TURING = RTX_CAPABILITIES[0]
 
 
 def cache_folder() -> Path:
@@ -36,12 +38,14 @@ def cache_folder() -> Path:
 class EngineStore:
     """The engines of one TensorRT version and GPU: `GRAPH.HASH.LIBRARY.GPU.engine`, in a bundle or the cache.
 
-    Without a `gpu`, those that TensorRT for RTX builds for all its cards.
+    Without a `gpu`, those that TensorRT for RTX builds for a `family` of its cards. An engine that serves Turing too
+    would ask every card for three times the scratch memory, so Turing has its own.
     """
 
     package: str
     version: str
     gpu: Gpu | None
+    family: Literal["any", "turing"] = "any"
 
     @classmethod
     def for_gpu(cls, gpu: Gpu | None) -> Self:
@@ -54,19 +58,38 @@ class EngineStore:
         """For this machine's GPU. TensorRT for RTX can do without one."""
         portable = cls.for_gpu(None)
         try:
-            return cls.for_gpu(find_gpu())
+            gpu = find_gpu()
         except DeviceError as error:
             if portable.package != RTX:
                 raise DeviceError(
                     f"tensorrt builds only on the GPU that it will run on, and {error}"
                 ) from None
             return portable
+        check_card(gpu)
+        return cls.for_gpu(gpu)
+
+    def for_each_family(self, bundle: Bundle) -> list[Self]:
+        """Those that export builds. Turing takes no product in fp32."""
+        has_turing = not self.gpu and bundle.manifest.precision == "fp16"
+        return [self, *[replace(self, family="turing")] * has_turing]
+
+    def build_missing(self, bundle: Bundle) -> None:
+        """Into the cache."""
+        for graph in bundle.manifest.drafting_graphs:
+            if not self.find(bundle, graph):
+                if stale := self.stale(bundle, graph):
+                    logger.warning(
+                        "%s is for another TensorRT version or GPU, so it is built again", stale[0]
+                    )
+                self.build(bundle, graph, cache_folder())
 
     def find(self, bundle: Bundle, graph: str) -> list[Path]:
         """The engines that should run here, best first."""
         names = [self.file_name(bundle, graph)]
         if self.package == RTX and self.gpu:
-            names.append(EngineStore(self.package, self.version, None).file_name(bundle, graph))
+            portable = replace(self, gpu=None)
+            stores = [replace(portable, family="turing")] * (self.gpu.capability == _TURING) + [portable]
+            names += (store.file_name(bundle, graph) for store in stores)
         cached = [path for name in names if (path := cache_folder() / name).is_file()]
         return cached + [bundle.stored.path / name for name in names if name in bundle.stored.files]
 
@@ -90,7 +113,7 @@ class EngineStore:
             # Built beside its target, so that on Windows it takes that folder's permissions.
             with replacing(target) as built:
                 key, profile = _graph_key(bundle, graph), _profile(bundle, graph)
-                job = Job(bundle.graph(graph), str(built), key, profile, self.capabilities(bundle))
+                job = Job(bundle.graph(graph), str(built), key, profile, self.capabilities)
                 # -P keeps the working folder, where anything may lie, off the import path.
                 command = [sys.executable, "-P", "-m", "kgrrg_sdk.runtime.gpu.builder"]
                 result = subprocess.run(command, input=msgspec.msgpack.encode(job), capture_output=True)
@@ -108,13 +131,16 @@ class EngineStore:
             raise DeviceError(f"cannot write an engine to {folder}: {error.strerror}") from error
         return target
 
-    def capabilities(self, bundle: Bundle) -> tuple[int, ...]:
-        """Those that an engine for any card is built for. Turing takes no product in fp32."""
-        return () if self.gpu else RTX_CAPABILITIES[bundle.manifest.precision != "fp16" :]
+    @property
+    def capabilities(self) -> tuple[int, ...]:
+        """Those that TensorRT for RTX builds for. Being told them, it needs no card."""
+        if self.gpu:
+            return (self.gpu.capability,)
+        return (_TURING,) if self.family == "turing" else RTX_CAPABILITIES[1:]
 
     def file_name(self, bundle: Bundle, graph: str) -> str:
         """It holds all that an engine depends on."""
-        gpu = f"{self.gpu.name} sm{self.gpu.capability}" if self.gpu else "any"
+        gpu = f"{self.gpu.name} sm{self.gpu.capability}" if self.gpu else self.family
         parts = (f"{self.package} {self.version}", f"{gpu} {sys.platform} {platform.machine()}")
         library, machine = (re.sub(r"[^a-z0-9_]+", "-", part.lower()) for part in parts)
         return f"{graph}.{_graph_key(bundle, graph)}.{library}.{machine}.engine"

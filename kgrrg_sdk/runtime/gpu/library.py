@@ -13,7 +13,10 @@ from kgrrg_sdk.runtime.gpu.driver import Gpu, device_error
 STANDARD, RTX = "tensorrt", "tensorrt_rtx"
 #: The compute capabilities that TensorRT for RTX serves. The first is Turing's.
 RTX_CAPABILITIES = (75, 80, 86, 89, 120, 121)
-HOW_TO_INSTALL = 'run: pip install "kgrrg[tensorrt-rtx]", or for an H100, H200 or B200 "kgrrg[tensorrt]"'
+_STANDARD_CURE = (
+    'pip install "kgrrg[tensorrt]", which must reach pypi.nvidia.com; with PyPI alone, use --device cuda'
+)
+HOW_TO_INSTALL = f'run: pip install "kgrrg[tensorrt-rtx]"; or for an H100, H200 or B200: {_STANDARD_CURE}'
 _OLDEST_STANDARD = 10
 
 
@@ -30,9 +33,7 @@ def check_card(gpu: Gpu) -> None:
     if gpu.age_fault:
         raise DeviceError(gpu.age_fault)
     if (name := installed_package()) == RTX and gpu.capability not in RTX_CAPABILITIES:
-        raise DeviceError(
-            f'TensorRT for RTX does not serve the {gpu.name}; run: pip install "kgrrg[tensorrt]"'
-        )
+        raise DeviceError(f"TensorRT for RTX does not serve the {gpu.name}; run: {_STANDARD_CURE}")
     if gpu.cuda_version < (13, 0) and any(Distribution.discover(name=f"{name}_cu13_libs")):
         raise DeviceError(
             f"the NVIDIA driver is too old: it is for CUDA {gpu.cuda_version[0]}, and this TensorRT needs 13; "

@@ -7,10 +7,10 @@ from itertools import starmap
 import numpy as np
 
 from kgrrg_sdk.bundle.contents import Bundle
-from kgrrg_sdk.errors import KgrrgError
+from kgrrg_sdk.errors import DeviceError, KgrrgError
 from kgrrg_sdk.runtime.gpu.driver import Cuda, device_error
 from kgrrg_sdk.runtime.gpu.program import Placed
-from kgrrg_sdk.runtime.onnx_runtime import Session, cuda_session, operators_on_cpu
+from kgrrg_sdk.runtime.onnx_runtime import REINSTALL_FOR_CUDA, Session, cuda_session, operators_on_cpu
 
 
 class OnnxCudaExecutor:
@@ -77,4 +77,6 @@ def _as_device_errors() -> Iterator[None]:
     except KgrrgError:
         raise
     except Exception as error:  # ONNX Runtime's errors share no other base.
+        if "cuDNN is unavailable" in str(error):  # It is opened only for the first convolution.
+            raise DeviceError(f"ONNX Runtime cannot load cuDNN; run: {REINSTALL_FOR_CUDA}") from error
         raise device_error(f"ONNX Runtime failed on the GPU: {error}") from error

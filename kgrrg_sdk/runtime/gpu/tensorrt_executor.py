@@ -99,8 +99,6 @@ class TensorRtExecutor:
                 raise
             except DeviceError as error:
                 logger.warning("%s", error)
-        if stale := store.stale(bundle, graph):
-            logger.warning("%s is for another TensorRT version or GPU, so it is built again", stale[0])
         built = store.build(bundle, graph, cache_folder())
         return self._deserialise(built.read_bytes(), built.name)
 

@@ -2,39 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from kgrrg_sdk.runtime.interface import DecodingSession
 from kgrrg_sdk.text.vocabulary import END
-from kgrrg_sdk.writing.decoding.prefix_cache import Prefix, PrefixCache, Stepwise
-from kgrrg_sdk.writing.decoding.rules import AnyRules, Draft
+from kgrrg_sdk.writing.decoding.hypothesis import Hypothesis, State
+from kgrrg_sdk.writing.decoding.prefix_cache import PrefixCache, Result, Stepwise
 
 
-class Hypothesis(NamedTuple):
-    """A scored report. `tokens` opens with `END`, and closes with it if the report is finished."""
+def search(cache: PrefixCache[State], beam: int, floor: float = -math.inf) -> Stepwise[Hypothesis[State]]:
+    """The likeliest report that keeps the cache's rules. Hypotheses that score under `floor` are dropped.
 
-    score: float
-    draft: Draft
-    tokens: Prefix
-
-    @property
-    def finished(self) -> bool:
-        """Whether the model ended the report itself."""
-        return len(self.tokens) > 1 and self.tokens[-1] == END
-
-
-def search(
-    cache: PrefixCache, rules: AnyRules, beam: int, max_tokens: int, floor: float = -math.inf
-) -> Stepwise[Hypothesis]:
-    """The likeliest report that keeps the rules. Hypotheses that score under `floor` are dropped.
-
-    If none ends within `max_tokens`, the likeliest unfinished one is returned.
+    If none ends within its `max_tokens`, the likeliest unfinished one is returned.
     """
-    live = [Hypothesis(0.0, Draft(), (END,))]
-    best: Hypothesis | None = None
-    for _ in range(max_tokens):
+    rules = cache.rules
+    live = [Hypothesis(0.0, rules.start, (END,))]
+    best: Hypothesis[State] | None = None
+    for _ in range(cache.max_tokens):
         ranked = []
-        candidates = yield from cache.candidates([h.tokens for h in live])
+        candidates = yield from cache.candidates(live)
         for row, (tokens, scores) in enumerate(candidates):
             so_far = live[row].score
             for token, score in zip(tokens[: beam + 2], scores, strict=False):
@@ -61,28 +46,23 @@ def search(
     return best or live[0]
 
 
-def search_from_greedy(
-    cache: PrefixCache, rules: AnyRules, beam: int, max_tokens: int
-) -> Stepwise[Hypothesis]:
+def search_from_greedy(cache: PrefixCache[State], beam: int) -> Stepwise[Hypothesis[State]]:
     """The result of `search`, for far fewer rows if the model is sure of itself.
 
     Scores only fall. So a hypothesis under the greedy report's final score can neither beat it nor push one
     that might out of the beam, and need not be followed. Only if all those die is the whole beam needed.
     """
-    greedy = yield from search(cache, rules, 1, max_tokens)
+    greedy = yield from search(cache, 1)
     if beam == 1:
         return greedy
-    if (
-        greedy.finished
-        and (best := (yield from search(cache, rules, beam, max_tokens, greedy.score))).finished
-    ):
+    if greedy.finished and (best := (yield from search(cache, beam, greedy.score))).finished:
         return best
-    return (yield from search(cache, rules, beam, max_tokens))
+    return (yield from search(cache, beam))
 
 
-def run_searches(session: DecodingSession, searches: Sequence[Stepwise[Hypothesis]]) -> list[Hypothesis]:
+def run_searches(session: DecodingSession, searches: Sequence[Stepwise[Result]]) -> list[Result]:
     """The result of one search for each study of `session`. Each step serves all that have not finished."""
-    results: dict[int, Hypothesis] = {}
+    results: dict[int, Result] = {}
     wanted = {study: next(own) for study, own in enumerate(searches)}
     while wanted:
         for study, candidates in session.step(wanted).items():

@@ -1,15 +1,15 @@
 """Speculative decoding's proposals: n-grams of what the model tends to write, learnt from its own drafts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import count, takewhile
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kgrrg_sdk.text.vocabulary import END, STOP
-from kgrrg_sdk.writing.decoding.prefix_cache import Prefix
+from kgrrg_sdk.text.vocabulary import END
+from kgrrg_sdk.writing.decoding.grounding import Grounded
+from kgrrg_sdk.writing.decoding.hypothesis import Hypothesis, Prefix
 
 Key = tuple[int, ...]
 
@@ -29,16 +29,25 @@ class NgramTable:
         return len(self._entries)
 
     @classmethod
-    def learn(cls, drafts: Iterable[tuple[int, Prefix]]) -> "NgramTable":
-        """From the findings and tokens of some drafts."""
+    def learn(
+        cls, free: Iterable[tuple[int, Prefix]], plain: Iterable[tuple[Grounded, Prefix]] = ()
+    ) -> "NgramTable":
+        """From the tokens of some drafts, each with its findings if it is `free`, or its start if `plain`."""
+        seen = [
+            (_keys(findings, tokens[:length]), tokens[length])
+            for findings, tokens in free
+            for length in range(1, len(tokens))
+        ]
+        for draft, tokens in plain:
+            for length, token in enumerate(tokens[1:], 1):
+                seen += [(_choice_keys(draft, tokens[:length]), token)] * (len(draft.following) > 1)
+                draft = draft.then(token)
         counts: dict[Key, Counter[int]] = defaultdict(Counter)
         broader: dict[Key, Key | None] = {}
-        for findings, tokens in drafts:
-            for length in range(1, len(tokens)):
-                keys = _keys(findings, tokens[:length])
-                broader.update(zip(keys, (*keys[1:], None), strict=True))
-                for key in keys:
-                    counts[key][tokens[length]] += 1
+        for keys, token in seen:
+            broader.update(zip(keys, (*keys[1:], None), strict=True))
+            for key in keys:
+                counts[key][token] += 1
 
         def chance(key: Key | None, token: int) -> float:
             # A context that was seldom seen leans on the next broader one.
@@ -49,10 +58,10 @@ class NgramTable:
         usual = {key: following.most_common(1)[0][0] for key, following in counts.items()}
         return cls({key: (token, chance(key, token)) for key, token in usual.items()})
 
-    def speculate(self, findings: int, prefix: Prefix, most: int) -> list[int]:
-        """Up to `most` tokens that will likely follow `prefix`."""
+    def speculate(self, findings: int, hypothesis: Hypothesis[Any], most: int) -> list[int]:
+        """Up to `most` tokens that will likely follow, in the free style."""
         speculated: list[int] = []
-        chance, find, context = 1.0, self._entries.get, prefix[-_CONTEXT:]
+        chance, find, context = 1.0, self._entries.get, hypothesis.tokens[-_CONTEXT:]
         while len(speculated) < most:
             narrow, middle, broad = _keys(findings, context)
             token, share = find(narrow) or find(middle) or find(broad) or (END, 0)
@@ -62,28 +71,20 @@ class NgramTable:
             context = (*context[1 - _CONTEXT :], token)
         return speculated
 
-    def speculate_along(self, sentences: Sequence[Prefix], prefix: Prefix, most: int) -> list[int]:
-        """The same for a draft that will likely be these `sentences`, each with its full stop."""
-        done = prefix.count(STOP)
-        begun = prefix[len(prefix) - prefix[::-1].index(STOP if done else END) :]
-        expected = [token for sentence in sentences[done:] for token in sentence]
-        if tuple(expected[: len(begun)]) == begun:
-            return expected[len(begun) :][: max(0, most)]
-        return self.speculate(_ANY, prefix, most)
-
-    def with_denials(self, denials: Mapping[int, Prefix]) -> "NgramTable":
-        """The same, with the sentence in which the decoder denies each set of findings, as bits."""
-        added: dict[Key, tuple[int, float]] = {
-            (findings, _ANY, place, _ANY, _ANY): (token, 1.0)
-            for findings, sentence in denials.items()
-            for place, token in enumerate(sentence)
-        }
-        return NgramTable({**self._entries, **added})
-
-    def denial_of(self, findings: int) -> Prefix:
-        """What `with_denials` was given. Empty if nothing was."""
-        entries = (self._entries.get((findings, _ANY, place, _ANY, _ANY)) for place in count())
-        return tuple(entry[0] for entry in takewhile(bool, entries) if entry)
+    def speculate_within(self, hypothesis: Hypothesis[Grounded], most: int) -> list[int]:
+        """The same in the plain style, where many a token is the only one allowed."""
+        speculated: list[int] = []
+        chance, find, (_, draft, prefix) = 1.0, self._entries.get, hypothesis
+        while len(speculated) < most:
+            token, share = next(iter(allowed := draft.following)), 1.0
+            if len(allowed) > 1:
+                known = filter(None, map(find, _choice_keys(draft, (*prefix[-_CONTEXT:], *speculated))))
+                token, share = next((own for own in known if own[0] in allowed), (token, 0.5))
+            if token == END or (chance := chance * share) < ROW_COST:
+                break
+            speculated.append(token)
+            draft = draft.then(token)
+        return speculated
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """The stored form."""
@@ -106,7 +107,14 @@ def as_bits(flags: Iterable[int]) -> int:
     return sum(int(flag) << place for place, flag in enumerate(flags)) % (2**31 - 1)
 
 
-def _keys(findings: int, prefix: Prefix) -> tuple[Key, Key, Key]:
+def _choice_keys(draft: Grounded, prefix: Prefix) -> tuple[Key, ...]:
+    """In place of the findings: what is left to say, or only the tokens that are allowed, as a negative number."""
+    allowed, context = sum(token**3 for token in draft.following), ((END,) * _CONTEXT + prefix)[-_CONTEXT:]
+    narrow, broad = (_ANY - 1 - number % 2**30 for number in (allowed + draft.unsaid.checksum, allowed))
+    return (narrow, *context), (broad, *context), (broad, *[_ANY] * _CONTEXT)
+
+
+def _keys(findings: int, prefix: Prefix) -> tuple[Key, ...]:
     """From the narrowest context to the broadest."""
     a, b, c, d = ((END,) * _CONTEXT + prefix)[-_CONTEXT:]
     return (findings, a, b, c, d), (_ANY, a, b, c, d), (_ANY, _ANY, _ANY, c, d)

@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import SimpleNamespace
 
-import numpy as np
 import onnx
 import pytest
 
@@ -70,12 +69,6 @@ def gpu(bare_gpu, monkeypatch, fp16_bundle):
     return bare_gpu
 
 
-@pytest.fixture
-def portable_builds(monkeypatch):
-    """The real builder has no GPU to ask, so it is told the double's."""
-    monkeypatch.setattr(engines.EngineStore, "capabilities", lambda *_: (86,))
-
-
 def said(report):
     return report.text, report.findings, report.evidence, report.warnings
 
@@ -90,9 +83,7 @@ def test_a_gpu_drafts_what_the_cpu_does(gpu, device, fp16_bundle, chest):
 
 
 @both_devices
-def test_two_views_and_a_plain_wide_beam_give_the_cpus_tokens(
-    bare_gpu, device, tiny_data, tiny_bundle, portable_builds
-):
+def test_two_views_and_a_plain_wide_beam_give_the_cpus_tokens(bare_gpu, device, tiny_data, tiny_bundle):
     from kgrrg.trainer.data.iu import load_iu
     from parity import drafts
 
@@ -119,8 +110,8 @@ def test_standard_tensorrt_takes_the_same_path(gpu, fp16_bundle, chest, tmp_path
     assert "cuGraphLaunch" in gpu.calls
 
 
-def test_a_step_is_one_cuda_graph_that_moves_only_tokens_and_top_scores(gpu, fp16_bundle):
-    from kgrrg_sdk.runtime.interface import MOST_ROWS, TOP_K, FusionInput, Rows
+def test_a_step_is_one_cuda_graph_that_moves_only_tokens_their_mask_and_top_scores(gpu, fp16_bundle):
+    from kgrrg_sdk.runtime.interface import MOST_ROWS, ROW_INPUTS, TOP_K, FusionInput, Rows
     from kgrrg_sdk.runtime.self_check import stored_check
 
     backend, bundle, _ = choice.choose_device(None, "tensorrt", None)
@@ -129,14 +120,16 @@ def test_a_step_is_one_cuda_graph_that_moves_only_tokens_and_top_scores(gpu, fp1
         check["vision.visual_tokens"], check["entity_vectors"], check["entity_bias"], check["findings"]
     )
     gpu.calls.clear()
-    with backend.decoding([study], np.zeros(len(bundle.model.vocabulary), "f4")) as session:
+    with backend.decoding([study]) as session:
         assert not [call for call in gpu.calls if "Alloc" in call]
-        session.step({0: Rows([0], [0], [0], [0], [0])})
+        session.step({0: Rows([0], [0], [0], [0], [0], [None])})
         gpu.calls.clear()
         gpu.bus_bytes = 0
-        session.step({0: Rows([0], [0], [0], [0], [0])})
+        session.step({0: Rows([0], [0], [0], [0], [0], [None])})
         assert gpu.calls == ["cuGraphLaunch", "cuStreamSynchronize"]
-    assert gpu.bus_bytes == MOST_ROWS * (8 * len(Rows._fields) + TOP_K * (8 + 4))
+    assert gpu.bus_bytes == MOST_ROWS * (
+        8 * len(ROW_INPUTS) + 4 * len(bundle.model.vocabulary) + TOP_K * (8 + 4)
+    )
 
 
 def test_a_batch_takes_one_launch_of_each_graph_and_gives_a_loops_drafts(gpu, chest):
@@ -269,7 +262,7 @@ def test_onnx_runtimes_silent_fall_to_the_cpu_is_an_error(gpu, monkeypatch):
         Reporter(device="cuda")
 
 
-def test_stale_and_damaged_engines_are_rebuilt_once_with_a_message(gpu, portable_builds, caplog):
+def test_stale_and_damaged_engines_are_rebuilt_once_with_a_message(gpu, caplog):
     gpu.tensorrt.__version__ = "1.8.0"
     checks = {check.name: check for check in examine()}
     assert f"{len(DRAFTING_GRAPHS)} are stale" in checks["engines"].detail
@@ -292,16 +285,13 @@ def test_stale_and_damaged_engines_are_rebuilt_once_with_a_message(gpu, portable
     assert built[-1].name in store.stale(gpu.tensorrt.bundle, "vision")
 
 
-def test_a_gpu_needs_the_packaged_models_own_export(bare_gpu, monkeypatch, tiny_bundle, tmp_path):
-    bare_gpu.tensorrt = TensorRt(bare_gpu, Bundle(tiny_bundle))
-    for folder, words in (
-        (tmp_path / "absent", "has not been exported"),
-        (tiny_bundle, "is not of the model"),
-    ):
-        monkeypatch.setattr(choice, "exported_default", lambda precision, folder=folder: folder)
-        with pytest.raises(DeviceError, match=f"{words}.*kgrrg export --fp16"):
-            Reporter(device="tensorrt")
-        assert (Reporter().device, words in Reporter().device_reason) == ("cpu", True)
+def test_a_gpu_makes_the_packaged_models_bundle_itself_and_again_after_an_upgrade(
+    bare_gpu, monkeypatch, tiny_bundle, tmp_path, reporter, chest
+):
+    monkeypatch.setattr(choice, "exported_default", lambda precision: tmp_path / "data" / "fp16")
+    shutil.copytree(tiny_bundle, tmp_path / "data" / "fp16")
+    assert Reporter(device="cuda").generate(chest).text == reporter.generate(chest).text
+    assert Bundle(tmp_path / "data" / "fp16").manifest.precision == "fp16"
     with pytest.raises(DeviceError, match="is int8"):
         Reporter(choice.DEFAULT_BUNDLE, "cuda")
 
@@ -397,3 +387,35 @@ def test_a_card_or_driver_that_tensorrt_for_rtx_does_not_serve_gets_its_cure(gpu
     gpu.capability, gpu.version = {"MAJOR": capability, "MINOR": 0}, driver
     with pytest.raises(DeviceError, match=cure):
         Reporter(device="tensorrt")
+
+
+def test_engines_are_built_before_this_process_opens_the_card(gpu, monkeypatch):
+    """A card in exclusive mode admits one process at a time."""
+    gpu.tensorrt.__version__, opened = "1.8.0", []
+
+    def build(store, bundle, graph, folder):
+        opened.append("cuDevicePrimaryCtxRetain" in gpu.calls)
+        folder.mkdir(parents=True, exist_ok=True)
+        return shutil.copy(
+            next(bundle.stored.path.glob(f"{graph}.*.engine")), folder / store.file_name(bundle, graph)
+        )
+
+    monkeypatch.setattr(engines.EngineStore, "build", build)
+    Reporter(device="tensorrt")
+    assert (opened, "cuDevicePrimaryCtxRetain" in gpu.calls) == ([False] * len(DRAFTING_GRAPHS), True)
+
+
+def test_turing_takes_its_own_engines_and_no_other_card_does(gpu, fp16_bundle):
+    for capability, families in ((75, ["turing", "any"]), (86, ["any"])):
+        store = engines.EngineStore.for_gpu(sdk_driver.Gpu("card", capability, (13, 0)))
+        assert [
+            path.name.split(".")[3].split("-")[0] for path in store.find(Bundle(fp16_bundle), "vision")
+        ] == families
+
+
+def test_a_missing_cudnn_gets_its_cure(gpu):
+    gpu.fail_next["run_with_iobinding"] = (
+        "NOT_IMPLEMENTED : cuDNN is unavailable or disabled for CUDA Execution Provider"
+    )
+    with pytest.raises(DeviceError, match=r"cannot load cuDNN; run: .*\[cuda,cudnn\]"):
+        Reporter(device="cuda")

@@ -12,7 +12,7 @@ from dicom_files import save_dicom
 from machine import program
 from peers import service
 
-STATED = "There is a right pneumothorax."
+STATED = "Right pneumothorax."
 CLASSIFIER = """
 def classify(views):
     box = {"box": [0.1, 0.1, 0.4, 0.4]}
@@ -93,9 +93,7 @@ def test_a_templates_headings_are_shown_and_survive_an_edit(desk):
     assert desk.locator("#fields b").all_text_contents()[2:] == ["Conclusion", "Findings"]
     retype(desk, "L PTX.")
     line = json.loads(save(desk, "JSON").path().read_text())
-    assert (
-        line["report"] == "Pleurae: L PTX. There is no pleural effusion.\nCor: The heart is normal in size."
-    )
+    assert line["report"] == "Pleurae: L PTX. No pleural effusion.\nCor: The heart is normal in size."
     assert [finding["name"] for finding in line["findings"] if finding["edited"]] == ["pneumothorax"]
 
 

@@ -12,7 +12,7 @@ from kgrrg_sdk.writing.phrases import compose
 from vendor import FREE_AIR, coded_in_fhir, coded_in_hl7, coded_in_sr, drafted, film, without_model
 
 EFFUSION, PNEUMOTHORAX = "60046008", "36118008"
-STATED = "There is a right pneumothorax in the upper zone."
+STATED = "Right apical pneumothorax."
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,9 @@ def test_a_changed_call_is_rewritten_and_coded_as_the_readers(critical):
             {"name": "effusion", "call": "present", "side": "left", "severity": "small"},
         ]
     )
-    assert "There is a small left pleural effusion. There is no pneumothorax." in edited.text
+    assert edited.text.startswith(
+        "Small left pleural effusion. No focal airspace disease or atelectasis. No pneumothorax."
+    )
     assert (edited.impression, edited.priority) == ("Small left pleural effusion.", "abnormal")
     for coded in (coded_in_sr(edited), coded_in_fhir(edited), coded_in_hl7(edited)):
         assert (coded[PNEUMOTHORAX], coded[EFFUSION]) == (("absent", True), ("present", True))
@@ -71,7 +73,7 @@ def test_a_parent_that_was_only_implied_goes_with_its_child():
     report = without_model().generate(film(), findings=[{"name": "consolidation", "call": "present"}])
     dismissed = report.edited(findings=[{"name": "consolidation", "call": "absent"}])
     assert (calls_of(report)["opacity"], calls_of(dismissed)["opacity"]) == ("present", "not_assessed")
-    assert (dismissed.text, dismissed.priority) == ("There is no consolidation.", "routine")
+    assert (dismissed.text, dismissed.priority) == ("No consolidation.", "routine")
 
 
 def test_kin_follow_and_a_reader_may_add_a_finding(normal):
@@ -256,7 +258,7 @@ def test_a_denial_of_the_models_does_not_stand_beside_the_readers_statement(norm
         normal.edited(f"{normal.text}\nLeft pneumothorax."),
         normal.edited(impression="Left pneumothorax."),
     ):
-        assert "There is no pleural effusion." in edited.text
+        assert "No pleural effusion." in edited.text
         assert ("no pneumothorax" in edited.text, "eft pneumothorax" in edited.text) == (False, True)
         assert (edited.impression, edited.priority) == ("Left pneumothorax.", "critical")
 
@@ -298,7 +300,7 @@ def test_the_models_draft_keeps_what_the_reader_keeps_and_loses_a_ratio_that_is_
         report.measurements,
     )
     assert report.edited(f"{report.text} Poor inspiration, 10 ribs. CTR 50%.").measurements
-    assert report.edited(report.text.replace("0.50", "0.61")).measurements == {}
+    assert report.edited(f"{report.text} The cardiothoracic ratio is 0.61.").measurements == {}
 
 
 def test_the_free_style_keeps_its_marks_through_an_edit(reporter):

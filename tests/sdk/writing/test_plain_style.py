@@ -22,7 +22,6 @@ from kgrrg_sdk import (
 )
 from kgrrg_sdk.formats import to_fhir, to_html, to_json, to_sr, to_text
 from kgrrg_sdk.schema import STANDARD
-from kgrrg_sdk.writing import phrases
 from kgrrg_sdk.writing.phrases import compose
 
 
@@ -46,16 +45,23 @@ def findings_with(**changes):
     ]
 
 
-def test_the_decoder_follows_any_plan_to_its_end(reporter, chest, monkeypatch):
-    monkeypatch.setattr(phrases, "denial_of", lambda *_: pytest.fail("the decoder fell short"))
-    for present in ((), ("effusion",), ("cardiomegaly", "edema", "atelectasis"), assessed(reporter)):
+def test_the_decoder_follows_any_plan_to_its_end(reporter, chest):
+    every = set(assessed(reporter)) - {"hyperinflation"}  # which low volumes exclude
+    for present in ((), ("effusion",), ("cardiomegaly", "edema", "atelectasis"), every):
         with seeing(*present):
             report = reporter.generate(chest)
         stated = {
-            name for name, status in label_report(report.text, report.schema).items() if status == "present"
+            name for name, status in label_report(report.text, report.schema).items() if status != "absent"
         }
         assert (stated, report.warnings) == (report.schema.with_parents(set(present)), ())
-        assert " ".join(filter(None, report.sections.values())) == report.text
+        assert report.worded_by == "decoder"
+        assert sorted(" ".join(report.sections.values()).split()) == sorted(report.text.split())
+
+
+def test_lungs_are_not_both_small_and_large(reporter, chest):
+    with seeing("low_lung_volumes", "hyperinflation"):
+        calls = reporter.generate(chest).assessment.calls
+    assert sorted((calls["low_lung_volumes"], calls["hyperinflation"])) == ["indeterminate", "present"]
 
 
 def test_only_what_is_ruled_out_is_denied_and_the_rest_is_left_to_check(reporter, chest):
@@ -64,7 +70,7 @@ def test_only_what_is_ruled_out_is_denied_and_the_rest_is_left_to_check(reporter
     with seeing(unsure=["effusion", "pneumothorax"]):
         unsure = reporter.generate(chest)
     assert {"effusion", "pneumothorax", "cardiomegaly"} <= label_report(normal.text).keys()
-    assert (normal.priority, normal.impression) == ("routine", "No abnormality among the findings assessed.")
+    assert (normal.priority, normal.impression) == ("routine", "No acute cardiopulmonary abnormality.")
     assert not {name for sentence in normal.sentences for name in sentence.findings} & set(
         normal.not_assessed
     )
@@ -93,12 +99,15 @@ def test_places_and_numbers_are_copied_in_and_the_urgent_comes_first():
         pneumothorax={"side": "right"},
     )
     text, impression = written(findings, {"cardiothoracic_ratio": 0.456, "magnified": True})
-    (lungs,) = [sentence for sentence in text.split(". ") if "opacity" in sentence]
-    assert all(words in lungs for words in ("in the left lower zone", "consolidation", "atelectasis"))
-    assert lungs.endswith("with atelectasis and possible consolidation")
-    assert "There is a right pneumothorax." in text
-    assert "ratio is 0.46 on this AP view" in text
-    assert impression.startswith("Right pneumothorax. Left lower zone")
+    assert text == (
+        "Right pneumothorax. Left basilar opacity, possibly consolidation, with atelectasis. No pulmonary edema. "
+        "No pleural effusion. The heart is normal in size."
+    )
+    assert impression.startswith("Right pneumothorax. Left basilar opacity")
+    assert (
+        "ratio is 0.60 on this AP view"
+        in written(findings, {"cardiothoracic_ratio": 0.6, "magnified": True})[0]
+    )
 
 
 def test_a_finding_that_is_not_assessed_has_no_effect(reporter, chest):
@@ -124,7 +133,7 @@ def test_what_would_mislead_in_an_impression_or_beside_the_ratio_is_said():
     assert "neumothorax" not in text
     assert impression.endswith("assessed. Pneumothorax is not excluded. The cardiothoracic ratio is 0.59.")
     text, impression = written(findings_with(cardiomegaly={}), {"cardiothoracic_ratio": 0.47})
-    assert (text.endswith("The heart is enlarged. The cardiothoracic ratio is only 0.47."), impression) == (
+    assert (text.startswith("The heart is enlarged. The cardiothoracic ratio is only 0.47."), impression) == (
         True,
         "Cardiomegaly.",
     )
@@ -141,7 +150,7 @@ def test_a_template_sets_headings_order_and_normal_sentences(chest, tmp_path):
     assert report.text.startswith("Heart size is normal.")
     assert "No effusion or" not in report.text
     assert re.search(
-        r"Conclusion\n.*Cor: Heart size is normal.*Pleurae: There is", to_text(report), re.DOTALL
+        r"Conclusion\n.*Cor: Heart size is normal.*Pleurae: .*effusion", to_text(report), re.DOTALL
     )
 
 

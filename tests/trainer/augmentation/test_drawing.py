@@ -25,11 +25,11 @@ def film(chest):
 
 
 def test_devices_are_thin_and_bright_and_follow_the_seed(film):
-    shadows = torch.stack([with_devices(film) - film for _ in range(40)])
+    shadows = torch.stack([with_devices(film)[0] - film for _ in range(40)])
     assert shadows.min() == 0
     assert 0.01 < (shadows > 0.05).float().mean() < 0.1
     torch.manual_seed(0)
-    assert torch.equal(with_devices(film) - film, shadows[0])
+    assert torch.equal(with_devices(film)[0] - film, shadows[0])
 
 
 def test_a_nodule_lies_in_a_lung_and_in_its_mask(film):

@@ -13,7 +13,7 @@ from kgrrg_sdk.schema import NO_FINDING, STANDARD, Concept
 from kgrrg_sdk.text.labeller import asserted_findings
 from kgrrg_sdk.text.sentences import to_prose
 from kgrrg_sdk.text.vocabulary import END, SPECIAL_TOKENS, STOP
-from kgrrg_sdk.writing.decoding.rules import Draft, Rules
+from kgrrg_sdk.writing.decoding.rules import FreeRules, Prose
 from site_tables import write_site_table
 
 AWKWARD = [
@@ -59,7 +59,7 @@ def assert_can_be_drafted(schema, findings):
     present = schema.with_parents(findings)
     sentences = finding_statements(present, schema=schema)
     vocabulary = [*SPECIAL_TOKENS, *{word for sentence in sentences for word in sentence}]
-    rules, draft = Rules(vocabulary, present=present, schema=schema), Draft()
+    rules, draft = FreeRules(vocabulary, present=present, schema=schema), Prose()
     for token in [*(t for s in sentences for t in (*map(vocabulary.index, s), STOP)), END]:
         assert (draft := rules.extend(draft, token)), sentences
     assert asserted_findings(to_prose(sentences), schema) == present

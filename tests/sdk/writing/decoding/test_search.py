@@ -9,8 +9,9 @@ from scipy.special import log_softmax
 
 from kgrrg_sdk.runtime.interface import MOST_ROWS, Candidates, most_slots
 from kgrrg_sdk.text.vocabulary import END, SPECIAL_TOKENS
+from kgrrg_sdk.writing.decoding.hypothesis import Hypothesis
 from kgrrg_sdk.writing.decoding.prefix_cache import PrefixCache
-from kgrrg_sdk.writing.decoding.rules import Draft, Rules
+from kgrrg_sdk.writing.decoding.rules import FreeRules, Prose
 from kgrrg_sdk.writing.decoding.search import run_searches, search, search_from_greedy
 from kgrrg_sdk.writing.decoding.speculation import NgramTable, as_bits
 
@@ -32,7 +33,7 @@ class RandomModel:
         assert 0 < len(rows.tokens) <= MOST_ROWS
         self.steps += 1
         earlier = set(self.histories)
-        for token, position, slot, start, parent in zip(*rows, strict=True):
+        for token, position, slot, start, parent, _ in zip(*rows, strict=True):
             assert slot not in self.histories
             assert parent in earlier or parent == start
             self.histories[slot] = (*self.histories.get(parent if slot == start else slot - 1, ()), token)
@@ -57,11 +58,11 @@ def alone(model, steps):
 
 
 def plain(model, rules, beam, max_tokens):
-    return alone(model, search(PrefixCache(max_tokens), rules, beam, max_tokens))
+    return alone(model, search(PrefixCache(rules, max_tokens), beam))
 
 
 def follow(rules, tokens):
-    draft = Draft()
+    draft = Prose()
     for token in tokens:
         if (draft := rules.extend(draft, token)) is None:
             return None
@@ -70,7 +71,7 @@ def follow(rules, tokens):
 
 @given(seed=st.integers(0, 10_000), min_tokens=st.integers(0, 4))
 def test_a_beam_wide_enough_finds_the_likeliest_report(seed, min_tokens):
-    rules, model = Rules(WORDS[:4], min_tokens), RandomModel(seed, 4)
+    rules, model = FreeRules(WORDS[:4], min_tokens), RandomModel(seed, 4)
     scored = [
         (sum(model.log_probs((END, *body[:i]))[token] for i, token in enumerate((*body, END))), draft)
         for length in range(5)
@@ -83,7 +84,7 @@ def test_a_beam_wide_enough_finds_the_likeliest_report(seed, min_tokens):
 
 @given(seed=st.integers(0, 10_000))
 def test_a_beam_of_one_is_greedy(seed):
-    rules, model = Rules(WORDS, 3), RandomModel(seed, len(WORDS))
+    rules, model = FreeRules(WORDS, 3), RandomModel(seed, len(WORDS))
     tokens = []
     while len(tokens) < 20 and END not in tokens:
         ranked = np.argsort(-model.log_probs((END, *tokens))).tolist()
@@ -93,7 +94,7 @@ def test_a_beam_of_one_is_greedy(seed):
 
 @given(seed=st.integers(0, 10_000), beam=st.integers(1, 5))
 def test_a_finished_report_states_exactly_the_present_findings(seed, beam):
-    best = plain(RandomModel(seed, len(WORDS)), Rules(WORDS, 4, frozenset({"effusion"})), beam, 40)
+    best = plain(RandomModel(seed, len(WORDS)), FreeRules(WORDS, 4, frozenset({"effusion"})), beam, 40)
     assert len(set(best.draft.sentences)) == len(best.draft.sentences)
     assert best.draft.asserted <= {"effusion"}
     if best.finished:
@@ -115,7 +116,7 @@ def test_a_finished_report_states_exactly_the_present_findings(seed, beam):
     ],
 )
 def test_rules(text, allowed):
-    rules = Rules(WORDS, 0, frozenset({"cardiomegaly"}))
+    rules = FreeRules(WORDS, 0, frozenset({"cardiomegaly"}))
     assert (follow(rules, map(WORDS.index, text.split())) is not None) == allowed
 
 
@@ -123,35 +124,33 @@ def test_rules(text, allowed):
 def test_neither_speculation_nor_the_greedy_floor_change_the_result(seed, beam, sureness):
     random, rules = (
         np.random.default_rng(seed),
-        Rules(WORDS, seed % 6, frozenset({"effusion"}) if seed % 2 else None),
+        FreeRules(WORDS, seed % 6, frozenset({"effusion"}) if seed % 2 else None),
     )
     expected = plain(RandomModel(seed, len(WORDS), sureness), rules, beam, 14)
 
-    def speculate(prefix, most):
-        right = expected.tokens[len(prefix) : -1][: random.integers(9)]
+    def speculate(hypothesis, most):
+        right = expected.tokens[len(hypothesis.tokens) : -1][: random.integers(9)]
         return [*right, *random.integers(1, len(WORDS), 20).tolist()][:most]
 
     model = RandomModel(seed, len(WORDS), sureness)
-    assert alone(model, search_from_greedy(PrefixCache(14, speculate), rules, beam, 14)) == expected
+    assert alone(model, search_from_greedy(PrefixCache(rules, 14, speculate), beam)) == expected
     assert max(model.histories) < most_slots(14)
     assert max(map(len, model.histories.values())) <= 14
 
 
 def test_a_draft_that_the_table_knows_takes_one_step():
-    rules, model = Rules(WORDS, 12), RandomModel(3, len(WORDS))
+    rules, model = FreeRules(WORDS, 12), RandomModel(3, len(WORDS))
     expected = plain(RandomModel(3, len(WORDS)), rules, 1, 60)
     learnt = NgramTable.learn([(5, expected.tokens)] * 8 + [(6, (END, 3, 4, 2, END))] * 20)
     table = NgramTable.from_arrays(learnt.to_arrays())
-    assert alone(model, search(PrefixCache(60, partial(table.speculate, 5)), rules, 1, 60)) == expected
+    assert alone(model, search(PrefixCache(rules, 60, partial(table.speculate, 5)), 1)) == expected
     assert (expected.finished, model.steps) == (True, 1)
 
 
 @given(st.lists(st.tuples(st.integers(0, 10_000), st.integers(1, 4)), min_size=1, max_size=5))
 def test_searches_that_share_their_steps_end_as_they_would_alone(studies):
-    rules, models = Rules(WORDS, 3), [RandomModel(seed, len(WORDS)) for seed, _ in studies]
-    together = run_searches(
-        Session(*models), [search(PrefixCache(12), rules, beam, 12) for _, beam in studies]
-    )
+    rules, models = FreeRules(WORDS, 3), [RandomModel(seed, len(WORDS)) for seed, _ in studies]
+    together = run_searches(Session(*models), [search(PrefixCache(rules, 12), beam) for _, beam in studies])
     assert together == [plain(RandomModel(seed, len(WORDS)), rules, beam, 12) for seed, beam in studies]
 
 
@@ -159,4 +158,4 @@ def test_the_table_stores_any_number_of_findings():
     late, later = (as_bits([0] * place + [1]) for place in (40, 100))
     learnt = NgramTable.learn([(late, (END, 3, END))] * 4 + [(later, (END, 4, END))] * 4)
     table = NgramTable.from_arrays(learnt.to_arrays())
-    assert [table.speculate(bits, (END,), 1) for bits in (late, later)] == [[3], [4]]
+    assert [table.speculate(bits, Hypothesis(0, Prose(), (END,)), 1) for bits in (late, later)] == [[3], [4]]

@@ -1,0 +1,60 @@
+"""The packaged model's fp16 bundle, made from skeletons and the checkpoint."""
+
+import numpy as np
+import onnx
+import pytest
+import safetensors.numpy
+from onnx import helper, numpy_helper
+
+from commands import run, succeed
+from kgrrg.export import packaged
+from kgrrg.export.skeleton import hollowed
+from kgrrg_sdk import BundleError, Reporter
+from kgrrg_sdk.bundle import packaged as skeletons
+from kgrrg_sdk.bundle.contents import DEFAULT_BUNDLE, DEFAULT_MODEL, Bundle
+from kgrrg_sdk.runtime.cpu import CpuBackend
+from kgrrg_sdk.runtime.self_check import run_self_check
+
+
+def test_scaled_joined_and_transposed_weights_leave_a_graph_and_others_stay():
+    random = np.random.default_rng(0)
+    stored = {name: random.normal(size=(80, 160)).astype("f2") for name in "ab"}
+    stored["kernel"] = random.normal(size=(4, 2, 3, 3)).astype("f2")
+    kernel = stored["kernel"] * np.float32([-3, 0, 0.1, 7]).reshape(4, 1, 1, 1)
+    joined = np.concatenate([stored["b"], random.normal(size=(1, 160)), stored["a"]]).T
+    weights = [own.astype("f2") for own in (kernel, joined, random.normal(size=(8, 160)))]
+    tensors = [numpy_helper.from_array(own, str(number)) for number, own in enumerate(weights)]
+    graph = helper.make_model(helper.make_graph([], "g", [], [], tensors)).SerializeToString()
+    rows = skeletons.checkpoint_rows(safetensors.numpy.save(stored))
+    parts = hollowed(graph, rows)
+    assert (len(parts[1]), parts[0].size < len(graph) / 10) == (2, True)
+    made = onnx.load_from_string(bytes(skeletons.filled(*parts, rows))).graph.initializer
+    for tensor, weight in zip(made, weights, strict=True):
+        np.testing.assert_allclose(numpy_helper.to_array(tensor), weight, rtol=2e-3)
+
+
+def test_the_skeletons_are_of_the_packaged_model_and_hold_next_to_no_weights(fp16_bundle):
+    half, packaged = Bundle(fp16_bundle), Bundle(DEFAULT_BUNDLE)
+    assert (half.model, half.manifest.checkpoint_hash) == (packaged.model, packaged.manifest.checkpoint_hash)
+    assert run_self_check(CpuBackend(half, 1), half) < 0.02
+    graphs = sum(path.stat().st_size for path in fp16_bundle.glob("*.onnx"))
+    assert (DEFAULT_MODEL / skeletons.SKELETONS).stat().st_size < graphs / 20
+
+
+def test_export_goes_on_without_the_knowledge_encoder_unless_it_was_asked_for(tmp_path, monkeypatch, chest):
+    monkeypatch.setattr(packaged, "_downloaded", lambda pinned: None)
+    monkeypatch.setattr(packaged, "build_engines", lambda *_: None)
+    assert "Drafting does not need it" in succeed("export", "--fp16", "--output", tmp_path / "half").stderr
+    assert Reporter(tmp_path / "half", "cpu").generate(chest).worded_by == "decoder"
+    result = run("export", "--fp16", "--encoder", tmp_path, "--output", tmp_path / "other")
+    assert (result.exit_code, "knowledge encoder" in result.stderr, (tmp_path / "other").exists()) == (
+        1,
+        True,
+        False,
+    )
+
+
+def test_a_copy_without_the_checkpoint_says_what_to_do(tmp_path, monkeypatch):
+    monkeypatch.setattr(skeletons, "DEFAULT_MODEL", tmp_path)
+    with pytest.raises(BundleError, match="kgrrg export --fp16"):
+        skeletons.fill_for_gpu(tmp_path)
