@@ -610,6 +610,7 @@ def export(
 
 @app.command()
 def evaluate(
+    context: typer.Context,
     data: DataSets,
     model: Model = None,
     split: Annotated[
@@ -662,7 +663,7 @@ def evaluate(
             from kgrrg.trainer.evaluation.page import save_evaluation
             from kgrrg.trainer.evaluation.table import format_evaluation
 
-            reporter = _open_reporter(model, device, threads, operating_point, style)
+            reporter = _open_reporter(context)
             name = ", ".join(path.resolve().name for path in data)
             result = evaluate(
                 load_all(data),
@@ -820,18 +821,19 @@ def _listed(names: str) -> list[str]:
 
 
 def _open_reporter(context: typer.Context) -> "Reporter":
-    """From the options that `generate`, `listen` and `serve` share."""
+    """From the options that the commands that draft share."""
     from kgrrg_sdk import Reporter
     from kgrrg_sdk.console.classifier import load_classifier
 
-    given = {name: own.value if isinstance(own, StrEnum) else own for name, own in context.params.items()}
+    given: dict[str, Any] = {"critical": None, "classifier": None}
+    given |= {name: own.value if isinstance(own, StrEnum) else own for name, own in context.params.items()}
     passed = ("threads", "operating_point", "style", "template", "codes", "expect_hash", "findings_by")
     reporter = Reporter(
         given["model"] and str(given["model"]),
         given["device"],
         critical=None if given["critical"] is None else _listed(given["critical"]),
         classifier=None if given["classifier"] is None else load_classifier(given["classifier"]),
-        **{name: given[name] for name in passed},
+        **{name: given[name] for name in passed if name in given},
     )
     if given["device"] == Device.auto and reporter.description:
         typer.echo(f"device: {reporter.device} ({reporter.device_reason})", err=True)

@@ -85,8 +85,8 @@ def prepare(data: DataSet, workspace: Workspace) -> Shared:
 
 
 def variant(config: Config, general: bool, specific: bool, seed: int) -> Config:
-    parts = {"general_knowledge": general, "specific_knowledge": specific, "finding_tokens": False}
-    decoder = replace(config.decoder, width=WIDTH, feed_forward=2 * WIDTH, max_tokens=MAX_TOKENS, **parts)  # type: ignore[arg-type]
+    decoder = replace(config.decoder, width=WIDTH, feed_forward=2 * WIDTH, max_tokens=MAX_TOKENS)
+    decoder = replace(decoder, general_knowledge=general, specific_knowledge=specific, finding_tokens=False)
     training = replace(config.decoder_training, epochs=EPOCHS, learning_rate=LEARNING_RATE, consensus=False)
     return replace(config, seed=seed, batches_a_step=1, decoder=decoder, decoder_training=training)
 
@@ -132,8 +132,8 @@ def main() -> None:
     keep_freed_memory()
     shared = prepare(load_iu(options.data).in_terms_of(STANDARD), Workspace(options.work))
     runs: dict[str, list[dict[str, float]]] = {name: [] for name in VARIANTS}
-    for seed, (name, parts) in product(options.seeds, VARIANTS.items()):
-        config = variant(shared.checkpoint.record.config, *parts, seed)
+    for seed, (name, (general, specific)) in product(options.seeds, VARIANTS.items()):
+        config = variant(shared.checkpoint.record.config, general, specific, seed)
         saved = shared.workspace.slot("ablation", shared.checkpoint.hash, config).path.with_suffix(".json")
         if not saved.exists():
             saved.write_text(json.dumps(measure(shared, config)))

@@ -48,7 +48,7 @@ def save_paper_size(folder: Path, studies: Sequence[Sequence[Path]]) -> None:
         vocabulary=(*SPECIAL_TOKENS, *(f"w{number}" for number in range(len(SPECIAL_TOKENS), _VOCABULARY))),
         max_tokens=TOKENS,
         segmenter=None,
-        learnt_plain_style=False,
+        writes_from_facts=False,
         decoding=Decoding(beam=3, min_tokens=TOKENS),
     )
     ranges = activation_ranges(model.vision, pixels[:4].flatten(0, 1)[:, None])

@@ -61,7 +61,7 @@ def learn_speculation(bundle: Bundle, backend: Backend, visual_tokens: Floats) -
         sum(write(searches, study, bundle.model.decoding.beam)[1] for study in trials)
         for searches in (Searches(bundle.model, NgramTable.learn(free)), slow)
     )
-    plain = _plain_drafts(bundle, backend, studies) if bundle.model.learnt_plain_style else ()
+    plain = _plain_drafts(bundle, backend, studies) if bundle.model.writes_from_facts else ()
     return NgramTable.learn(free if speculating_cost < slow_cost else (), plain)
 
 

@@ -75,7 +75,7 @@ def _with_timm_names(by_layer: dict[str, Any], encoder: str) -> dict[str, Any]:
 
 
 CHECKPOINT = FolderFormat(
-    "checkpoint", "checkpoint.json", version=5, error=CheckpointError, upgrade=_upgrade_record
+    "checkpoint", "checkpoint.json", version=4, error=CheckpointError, upgrade=_upgrade_record
 )
 DEFAULT_CHECKPOINT = DEFAULT_MODEL / "checkpoint"
 
@@ -124,8 +124,8 @@ def load_checkpoint(folder: Path = DEFAULT_CHECKPOINT) -> Checkpoint:
     if stored.version < 4:
         contexts = {name: zeros for name, zeros in model.named_buffers() if name.endswith(".context")}
         weights = contexts | _with_todays_names(weights)
-    if stored.version < 5 and model.fusion.details is not None:
-        weights["fusion.details"] = model.fusion.details.detach()
+    if model.fusion.details is not None and not record.description.writes_from_facts:
+        weights.setdefault("fusion.details", model.fusion.details.detach())  # Earlier decoders had none.
     model.load_state_dict(weights)
     knowledge = KnowledgeBase.from_arrays(stored.arrays(KNOWLEDGE_FILE))
     return Checkpoint(record, model.eval().requires_grad_(False), knowledge, stored.hash)

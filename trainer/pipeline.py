@@ -169,7 +169,7 @@ def finish(inputs: DecoderInputs, output: Path, config: Config, name: str | None
         sources=data.sources,
         # The low-res branch reads a small image as well as any, and only the high-res branch loses by it.
         least_side=round(min(1, _LEAST_SIDE / config.vision.low_res_shrink) * config.vision.image_size),
-        learnt_plain_style=config.decoder.learns_plain_style,
+        writes_from_facts=config.decoder.learns_plain_style,
     )
     record = Record(
         # A teacher's folder is this machine's, and the description names the teacher.

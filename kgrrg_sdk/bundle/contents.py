@@ -16,7 +16,7 @@ from kgrrg_sdk.bundle.storage import FolderFormat
 from kgrrg_sdk.errors import BundleError
 from kgrrg_sdk.template import Template
 
-BUNDLE = FolderFormat("bundle", "manifest.json", version=5, error=BundleError, upgrade=upgrade_manifest)
+BUNDLE = FolderFormat("bundle", "manifest.json", version=4, error=BundleError, upgrade=upgrade_manifest)
 DEFAULT_MODEL = Path(__file__).parents[1] / "default_model"
 DEFAULT_BUNDLE = DEFAULT_MODEL / "bundle"
 

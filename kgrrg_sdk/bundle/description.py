@@ -119,7 +119,7 @@ class ModelDescription:
     sources: tuple[DataSource, ...] = ()
     least_side: int | None = None  # of an image that gets no warning, if not `image_size`
     max_lateral_distance: float | None = None  # if not `max_gate_distance`
-    learnt_plain_style: bool = False  # the decoder also takes `fact_tokens`
+    writes_from_facts: bool = False  # the decoder takes `fact_tokens`, and can write the plain style
 
     @property
     def gate_limits(self) -> tuple[float, float]:

@@ -43,8 +43,6 @@ def upgrade_manifest(manifest: dict[str, Any], version: int) -> dict[str, str]:
 
 def upgrade_description(description: dict[str, Any], version: int) -> None:
     """Change, in place, the model's description from a bundle or a checkpoint of format `version`."""
-    if version < 5:  # Its decoder never learnt sides, zones or a radiologist's statements.
-        description["learnt_plain_style"] = False
     if version < 4:
         description["segmenter"] = description.pop("survey", None)
         for label in description["findings"]["labels"]:

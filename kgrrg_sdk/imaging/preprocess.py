@@ -82,7 +82,7 @@ def shrink(image: NDArray[Any]) -> Pixels:
 def _mean_rows(image: NDArray[Any], count: int) -> Pixels:
     # Most films' sums fit in 16 bits, where they are just as exact and three times as quick.
     is_narrow = image.dtype.kind == "u" and image.itemsize <= 2 and int(image.max()) * count < 2**16
-    sums = image[::count].astype(np.uint16 if is_narrow else np.float32)
+    sums: NDArray[Any] = image[::count].astype(np.uint16 if is_narrow else np.float32)
     for offset in range(1, count):
         part = image[offset::count]
         sums[: len(part)] += part

@@ -73,7 +73,7 @@ class DecoderWriter:
         self._searches, self._grammar = Searches(bundle.model, table), Grammar(bundle.model.vocabulary)
         self._usual = [tuple(sentence.split()) for sentence in knowledge.usual_sentences]
         # A site's words outrank it.
-        self._writes_plain = bundle.model.learnt_plain_style and not (template.phrases or template.denials)
+        self._writes_plain = bundle.model.writes_from_facts and not (template.phrases or template.denials)
 
     def write(self, briefs: Sequence[Brief], backend: Backend | None, stopwatch: Stopwatch) -> list[Draft]:
         """See `Writer`."""

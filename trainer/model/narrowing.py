@@ -35,5 +35,6 @@ def keep_channels(block: InvertedResidual, kept: Tensor) -> None:
             tensor.data = tensor[kept] if tensor.ndim else tensor
         setattr(layer, "out_channels" if isinstance(layer, nn.Conv2d) else "num_features", len(kept))
     for layer in filter(None, (block.conv_pwl, gate and gate.conv_reduce)):
-        layer.weight.data, layer.in_channels = layer.weight[:, kept], len(kept)
+        weight = layer.get_parameter("weight")
+        weight.data, layer.in_channels = weight[:, kept], len(kept)
     block.conv_dw.in_channels = block.conv_dw.groups = len(kept)
