@@ -595,7 +595,7 @@ def export(
         engines: Engines = "required" if tensorrt else "if_possible" if fp16 else "none"
         output = output or exported_default(precision)
         if precision == "fp16" and not checkpoint:
-            from kgrrg.export.packaged import export_packaged
+            from kgrrg.export.without_torch import export_packaged
 
             export_packaged(output, not no_encoder, encoder, engines)
         else:

@@ -64,11 +64,7 @@ def calibrated(bundle: Bundle, site: Read, test: Read) -> float:
 
 
 def indexed(bundle: Bundle, site: Read, test: Read) -> float:
-    return refined_by(bundle, Cases.of(list(map(str, range(len(site.truth)))), *site, added=True), test)
-
-
-def refined_by(bundle: Bundle, cases: Cases, test: Read) -> float:
-    head = bundle.model.findings
+    head, cases = bundle.model.findings, Cases.of(list(map(str, range(len(site.truth)))), *site, added=True)
     knowledge = FindingKnowledge(replace(KnowledgeBase.of(bundle), cases=cases), head.schema)
     return f1(head, np.stack(list(map(knowledge.refined, test.probabilities, test.places))), test.truth)
 
@@ -83,10 +79,6 @@ def scores(bundle: Bundle, site: Read, test: Read) -> dict[str, str]:
         few = [adapt(bundle, draw, test) for draw in draws]
         row[f"{name} on {FEW}"] = f"{np.mean(few):.3f} (least {min(few):.3f})"
         row[f"{name} on all"] = f"{adapt(bundle, site, test):.3f}"
-    if own := KnowledgeBase.of(bundle).cases:
-        row["Refined by the model's own cases"] = (
-            f"{refined_by(bundle, replace(own, case_added=own.case_ids != ''), test):.3f}"
-        )
     return row
 
 

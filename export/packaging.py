@@ -1,5 +1,6 @@
 """Make a checkpoint the packaged model: `python -m kgrrg.export.packaging CHECKPOINT`."""
 
+import hashlib
 import json
 import shutil
 import sys
@@ -23,12 +24,13 @@ def package_model(checkpoint: Path) -> None:
     export_bundle(DEFAULT_CHECKPOINT, DEFAULT_BUNDLE, "int8", with_encoder=False)
     with tempfile.TemporaryDirectory() as work:
         export_bundle(DEFAULT_CHECKPOINT, Path(work), "fp16", with_encoder=False)
-        half, rows = Bundle(Path(work)), checkpoint_rows((DEFAULT_MODEL / WEIGHTS).read_bytes())
+        half, rows = Bundle(Path(work)), checkpoint_rows(weights := (DEFAULT_MODEL / WEIGHTS).read_bytes())
         arrays: dict[str, Any] = {
             f"{graph}.{part}": array
             for graph in half.manifest.graphs
             for part, array in zip(PARTS, hollowed(half.graph(graph), rows), strict=True)
         }
+    arrays["weights_hash"] = np.frombuffer(hashlib.sha256(weights).digest(), np.uint8)
     own = {key: half.stored.raw_content[key] for key in ("precision", "graphs", "checkpoint_hash")}
     np.savez_compressed(DEFAULT_MODEL / SKELETONS, manifest=np.array(json.dumps(own).encode()), **arrays)
 

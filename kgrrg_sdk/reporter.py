@@ -14,7 +14,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast, get_args
 
-from kgrrg_sdk.bundle.contents import Bundle
+from kgrrg_sdk.bundle.contents import DEFAULT_BUNDLE, Bundle
 from kgrrg_sdk.errors import (
     DeviceLostError,
     FindingsError,
@@ -372,7 +372,11 @@ def _opened(
         return None, None, "no model is loaded"
     choice = choose_device(None if model is None else Path(model), device, threads)
     if expect_hash is not None:
-        choice.bundle.expect(expect_hash)
+        # On a GPU the packaged model runs from another bundle, which its own hash stands for.
+        packaged = Bundle(DEFAULT_BUNDLE) if model is None else choice.bundle
+        (packaged if packaged.stored.hash.startswith(expect_hash.lower()) else choice.bundle).expect(
+            expect_hash
+        )
     return choice
 
 

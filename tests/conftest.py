@@ -113,7 +113,7 @@ def tiny_bundle(tiny_checkpoint):
 @pytest.fixture(scope="session")
 def fp16_bundle(tmp_path_factory):
     """The default model, with engines wherever TensorRT is installed."""
-    from kgrrg.export.packaged import export_packaged
+    from kgrrg.export.without_torch import export_packaged
 
     folder = tmp_path_factory.mktemp("fp16") / "bundle"
     engines = "required" if importlib.util.find_spec("tensorrt_rtx") else "if_possible"

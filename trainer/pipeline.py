@@ -74,7 +74,10 @@ def train(
         parent, is_small = load_checkpoint(start_from), len(data.labelled().training) < LEAST_ALONE
         if prune and is_small:
             raise DataError(f"a pruned model needs at least {LEAST_ALONE} training studies to recover on")
-        start = Start(pruned(parent, prune, data, workspace) if prune else parent, is_small, keep_checks)
+        start = Start(parent, is_small, keep_checks)
+        if prune:
+            narrower = pruned(parent, prune, data, workspace)
+            start = replace(start, checkpoint=narrower, unpruned=parent.model.vision)
         data, config = start.inherited(data), start.fitted(config, data)
         gate = "keeping its gate" if start.keeps_gate else "with a new gate"
         logger.info("starting from %s, %s", start.checkpoint.record.description.name, gate)

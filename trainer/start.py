@@ -63,6 +63,7 @@ class Start:
     checkpoint: Checkpoint
     keeps_gate: bool
     keeps_checks: bool = False
+    unpruned: VisionEncoder | None = None  # what its image encoder was, if this run pruned it
 
     @property
     def head(self) -> FindingHead:

@@ -72,7 +72,11 @@ class Bundle:
 
 
 def exported_default(precision: Precision) -> Path:
-    """Where `kgrrg export` puts a bundle of the packaged checkpoint, and where a GPU looks for one."""
+    """Where `kgrrg export` puts a bundle of the packaged checkpoint, and where a GPU looks for one.
+
+    Installs with different models share the data folder, so the name holds the packaged bundle's hash.
+    """
     from platformdirs import user_data_path
 
-    return user_data_path("kgrrg", appauthor=False) / f"default-{precision}"
+    packaged = BUNDLE.open(DEFAULT_BUNDLE).hash[:_LEAST_DIGITS]
+    return user_data_path("kgrrg", appauthor=False) / f"default-{precision}-{packaged}"

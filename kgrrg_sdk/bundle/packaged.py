@@ -4,12 +4,15 @@ Export transposes, joins and scales the checkpoint's matrices, so each row of a 
 row of the checkpoint's. `kgrrg.export.skeleton` finds which.
 """
 
+import hashlib
 import json
 import lzma
+import os
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import safetensors.numpy
@@ -26,20 +29,40 @@ PARTS = "skeleton", "matrices", "rows"
 MATRIX = np.dtype([("offset", np.int64), ("rows", np.int32), ("length", np.int32), ("transposed", np.bool_)])
 #: One of its rows. A scale of 0 leaves the row as the skeleton has it.
 ROW = np.dtype([("source", np.int32), ("scale", np.float32)])
+_UNFIT = (
+    "the packaged checkpoint is missing or damaged; install kgrrg again, or give a bundle that "
+    "`kgrrg export --fp16` made elsewhere"
+)
+
+
+def opened_for_gpu(folder: Path) -> Bundle:
+    """The fp16 bundle in `folder`, which is written first if it is not there."""
+    manifest = folder / BUNDLE.manifest
+    try:
+        if not manifest.exists():
+            with BUNDLE.create(folder) as partial:
+                fill_for_gpu(partial)
+    except (BundleError, OSError) as error:
+        if not os.access(manifest, os.R_OK):  # Another process may have been quicker.
+            raise BundleError(
+                f"{error}. To keep it elsewhere, run `kgrrg export --fp16 --output DIR` and give `--model DIR`"
+            ) from None
+    try:
+        return Bundle(folder)
+    except BundleError:
+        raise BundleError(f"the bundle {folder} is damaged; delete it, and it will be made again") from None
 
 
 def fill_for_gpu(folder: Path) -> None:
     """Write and seal the fp16 bundle in this new folder, without torch or a network."""
     packaged = Bundle(DEFAULT_BUNDLE)
     try:
-        rows, skeletons = (
-            checkpoint_rows((DEFAULT_MODEL / WEIGHTS).read_bytes()),
-            dict(np.load(DEFAULT_MODEL / SKELETONS)),
-        )
-    except OSError as error:
-        raise BundleError(
-            f"this copy of kgrrg lacks {error.filename}; give a bundle from `kgrrg export --fp16`"
-        ) from None
+        weights, skeletons = (DEFAULT_MODEL / WEIGHTS).read_bytes(), dict(np.load(DEFAULT_MODEL / SKELETONS))
+    except (OSError, ValueError, EOFError, BadZipFile):
+        raise BundleError(_UNFIT) from None
+    if hashlib.sha256(weights).digest() != skeletons["weights_hash"].tobytes():
+        raise BundleError(_UNFIT)
+    rows = checkpoint_rows(weights)
     for name in packaged.stored.files:
         if (graph := name.removesuffix(".onnx")) == name:
             (folder / name).write_bytes(packaged.stored.read(name))

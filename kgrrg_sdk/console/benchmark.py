@@ -15,7 +15,7 @@ from pydicom import Dataset, uid
 
 from kgrrg_sdk.bundle.contents import exported_default
 from kgrrg_sdk.errors import InputError, KgrrgError
-from kgrrg_sdk.report import Report
+from kgrrg_sdk.report import Report, Style
 from kgrrg_sdk.reporter import Reporter
 from kgrrg_sdk.runtime.choice import GPU_DEVICES
 from kgrrg_sdk.studies.discovery import find_studies
@@ -27,7 +27,8 @@ _FULL_SIZE = 3000, 2500
 _TIMER = """
 import os, subprocess, sys, time
 start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+if subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL):
+    sys.exit(1)
 print(time.perf_counter() - start)
 if os.name == "posix":
     import resource
@@ -41,6 +42,7 @@ class Benchmark:
 
     model: str
     device: str
+    device_reason: str
     data: str
     studies: int
     latency_ms: dict[str, float]
@@ -72,7 +74,8 @@ class Benchmark:
             for name, value in (self.parity or {}).items()
         }
         lines = (f"{name:<24}{value}" for name, value in rows.items())
-        return "\n".join([f"{self.model} on {self.device}: {self.studies} drafts of {self.data}", *lines])
+        title = f"{self.model} on {self.device} ({self.device_reason}): {self.studies} drafts of {self.data}"
+        return "\n".join([title, *lines])
 
 
 def run_benchmark(
@@ -80,37 +83,39 @@ def run_benchmark(
 ) -> Benchmark:
     """Draft `count` of the studies in `paths`, or a synthetic one. If there are fewer, they are drafted again."""
     # A forced plain draft denies nothing, and so would leave the decoder untimed.
-    reporter = Reporter(model, device, threads=threads, style="plain" if paths else "free")
+    style: Style = "plain" if paths else "free"
     with tempfile.TemporaryDirectory() as folder:
-        found = (
-            own for own in find_studies(paths or [_synthetic(Path(folder))]) if isinstance(own, StudyFiles)
-        )
-        usable = list(islice((own for own in found if reporter.attempt(own, force=not paths).report), count))
-        if not usable:
-            raise InputError("none of these files can be drafted; `kgrrg generate` says why")
-        studies = list(islice(cycle(usable), count))
-        timed = [_timed(reporter, study) for study in studies[:_WARM_UP] + studies][-count:]
-        reports = [report for report, _ in timed]
-        rates = {size: throughput(reporter, studies, size)[0] for size in (None, *_BATCH_SIZES)}
-        reporter.close()  # so that the next process finds the card free
-        options = {"device": reporter.device, "style": reporter.style, "model": model, "threads": threads}
+        usable = _usable(paths or [_synthetic(Path(folder))], count, model, force=not paths)
+        options = {"device": device, "style": style, "model": model, "threads": threads}
         command = [sys.executable, "-P", "-m", "kgrrg.cli", "generate", "--force"]
         command += (f"--{name}={value}" for name, value in options.items() if value)
-        seconds, peak = measure_process([*command, "--", *usable[0].paths])
+        # First, since a card in exclusive mode admits one process. The first run may have engines to build.
+        seconds, peak = [measure_process([*command, "--", *usable[0].paths]) for _ in range(2)][-1]
+        reporter, studies = (
+            Reporter(model, device, threads=threads, style=style),
+            list(islice(cycle(usable), count)),
+        )
+        timed = [_timed(reporter, study) for study in studies[:_WARM_UP] + studies][-count:]
+        reports = [report for report, _ in timed]
+        sizes = [size for size in _BATCH_SIZES if size <= count]
+        rates = {size: throughput(reporter, studies, size)[0] for size in (None, *sizes)}
         near = None
         if reporter.device != "cpu":
             same = model or (exported_default("fp16") if reporter.device in GPU_DEVICES else None)
-            with Reporter(same, "cpu", style=reporter.style) as cpu:
+            with Reporter(same, "cpu", style=style) as cpu:
                 near = parity(reports[: len(usable)], [cpu.generate(own.paths, force=True) for own in usable])
     return Benchmark(
         reporter.model,
         reporter.device,
-        "your studies" if paths else "a synthetic study of two full-size DICOM files, in the free style",
+        reporter.device_reason,
+        f"{len(usable)} of your studies"
+        if paths
+        else "a synthetic study of two full-size DICOM files, in the free style",
         count,
         _spread([milliseconds for _, milliseconds in timed]),
         {stage: times for stage, times in stage_times(reports).items() if stage != "total"},
         rates[None],
-        {size: rates[size] for size in _BATCH_SIZES},
+        {size: rates[size] for size in sizes},
         round(1000 * seconds),
         peak,
         near,
@@ -153,8 +158,21 @@ def parity(reports: Sequence[Report], expected: Sequence[Report]) -> dict[str, f
 
 def measure_process(command: Sequence[str | Path]) -> tuple[float, int | None]:
     """Its seconds, and except on Windows its peak megabytes."""
-    seconds, *peak = map(float, subprocess.check_output([sys.executable, "-c", _TIMER, *command]).split())
+    result = subprocess.run([sys.executable, "-c", _TIMER, *command], capture_output=True, text=True)
+    if result.returncode:
+        told = result.stderr.strip().rpartition("\n")[2]
+        raise KgrrgError(told.removeprefix("error: ") or "the timed process died")
+    seconds, *peak = map(float, result.stdout.split())
     return seconds, round(peak[0] / 1e6) if peak else None
+
+
+def _usable(paths: Sequence[Path], count: int, model: Path | None, force: bool) -> list[StudyFiles]:
+    found = (own for own in find_studies(paths) if isinstance(own, StudyFiles))
+    with Reporter(model, "cpu") as reporter:
+        usable = list(islice((own for own in found if reporter.attempt(own, force=force).report), count))
+    if not usable:
+        raise InputError("none of these files can be drafted; `kgrrg generate` says why")
+    return usable
 
 
 def _timed(reporter: Reporter, study: StudyFiles) -> tuple[Report, float]:

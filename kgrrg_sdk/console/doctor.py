@@ -117,7 +117,7 @@ def _check_engines(bundle: Bundle, gpu: Gpu | None) -> Check:
     if not missing:
         return Check("engines", "ok", f"all are built for {library}")
     stale = [name for graph in missing for name in store.stale(bundle, graph)]
-    state = f"{len(stale)} are stale, such as {stale[0]}" if stale else f"{len(missing)} are not built"
+    state = f"{len(missing)} are stale, such as {stale[0]}" if stale else f"{len(missing)} are not built"
     return Check(
         "engines",
         "note",

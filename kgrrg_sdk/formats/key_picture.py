@@ -81,9 +81,8 @@ def _outline(
 ) -> None:
     draw = ImageDraw.Draw(film)
     for box in (np.multiply(own, film.size * 2).tolist() for own in boxes):
-        draw.rectangle(
-            np.add(box, (-1, -1, 1, 1)).tolist(), outline="black", width=5
-        )  # so that it shows on bone too
+        # So that it shows on bone too.
+        draw.rectangle(np.add(box, (-1, -1, 1, 1)).tolist(), outline="black", width=5)
         draw.rectangle(box, outline=ink, width=3)
         # Findings often share a box, so each number has its own place along the edge.
         place = min(box[0] + 8 + 22 * (number - 1), film.width - _LINE), box[1] + 4

@@ -40,7 +40,7 @@ def parts(report: Report) -> list[Part]:
     found = [
         Part(name, report.template.headings.get(name, name.capitalize()), text)
         for name, text in zip(FRAME, texts, strict=True)
-        if text
+        if text and text.strip()
     ]
     headed = [name for name in report.template.headings if name not in ("indication", "technique")]
     if headed[:1] == ["impression"] and headed[1:] and report.impression:

@@ -69,18 +69,16 @@ def read_variants(dataset: Dataset) -> tuple[Variant, ...]:
         if words:
             words = re.sub(_DENIED, "", re.sub(_ON_THE_BACK, "supine", words))
             kinds = [kind for kind, pattern in _KINDS.items() if re.search(pattern, words)]
-            is_remark = (
-                keyword == "ImageComments" and len(words.split()) > 3
-            )  # which may mention a bone or an edge
+            # A remark may mention a bone or an edge.
+            is_remark = keyword == "ImageComments" and len(words.split()) > 3
             found += [Variant(kind, keyword) for kind in kinds if not (is_remark and kind in COMPANIONS)]
     return tuple(found)
 
 
 def _texts(dataset: Dataset, keyword: str) -> Iterator[str]:
     """A tag's values, or the codes and meanings in a sequence, at any depth."""
-    with suppress(
-        Exception
-    ):  # pydicom converts a value on first use, and a malformed one can raise anything.
+    with suppress(Exception):
+        # pydicom converts a value on first use, and a malformed one can raise anything.
         if keyword.endswith("Sequence"):
             parts = (part for item in dataset.get(keyword) or () for part in item.iterall())
             yield from (str(part.value) for part in parts if part.keyword in ("CodeValue", "CodeMeaning"))

@@ -50,9 +50,8 @@ class Batcher(Generic[Item, Result]):
             alone = self._busy == 1 and not self._waiting
         if batch:
             self._run(run, batch, alone)
-        elif not isinstance(
-            own.exception(), Exception | None
-        ):  # Ctrl-C was for the caller that ran the batch.
+        elif not isinstance(own.exception(), Exception | None):
+            # Ctrl-C was for the caller that ran the batch.
             return self.call(run, item)
         return own.result()
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from kgrrg_sdk.bundle.contents import BUNDLE, DEFAULT_BUNDLE, Bundle, exported_default
+from kgrrg_sdk.bundle.contents import DEFAULT_BUNDLE, Bundle, exported_default
 from kgrrg_sdk.errors import BundleError, DeviceError
 from kgrrg_sdk.runtime.interface import Backend
 
@@ -61,13 +61,9 @@ def bundle_for_gpu(bundle: Bundle, is_default: bool) -> Bundle:
         raise DeviceError(
             f"the bundle {bundle.stored.path} is int8, for the CPU; export its checkpoint with --fp16"
         )
-    folder = exported_default("fp16")
-    if not (folder.exists() and Bundle(folder).manifest.checkpoint_hash == bundle.manifest.checkpoint_hash):
-        from kgrrg_sdk.bundle.packaged import fill_for_gpu
+    from kgrrg_sdk.bundle.packaged import opened_for_gpu
 
-        with BUNDLE.create(folder) as partial:
-            fill_for_gpu(partial)
-    return Bundle(folder)
+    return opened_for_gpu(exported_default("fp16"))
 
 
 def _require_library(gpu_device: str) -> None:
@@ -105,9 +101,8 @@ def _open_gpu(device: str, bundle: Bundle, is_default: bool) -> Choice:
     if device == "tensorrt":  # ONNX Runtime may be built for CUDA 12, which serves older cards.
         check_card(gpu)
     bundle = bundle_for_gpu(bundle, is_default)
-    if (
-        device == "tensorrt"
-    ):  # Now, since a card in exclusive mode admits no builder once this process has it.
+    if device == "tensorrt":
+        # Now, since a card in exclusive mode admits no builder once this process has it.
         EngineStore.for_gpu(gpu).build_missing(bundle)
     cuda = Cuda()
     try:
@@ -118,12 +113,13 @@ def _open_gpu(device: str, bundle: Bundle, is_default: bool) -> Choice:
             backend = GpuBackend(bundle.manifest, cuda, executor)
         error = run_self_check(backend, bundle)
         with cuda.current():
-            notes = executor.settle()
+            notes, taken = executor.settle(), cuda.taken_bytes()
     except BaseException:
         cuda.close()
         raise
     passed = f"{gpu.name} passed the self-check, with a relative error of {error:.1g}"
-    return Choice(backend, bundle, "; ".join([passed, *notes]))
+    memory = f"about {taken / 1e6:.0f} MB of its memory are taken, besides CUDA's own"
+    return Choice(backend, bundle, "; ".join([passed, memory, *notes]))
 
 
 def _told(faults: dict[str, str]) -> list[str]:

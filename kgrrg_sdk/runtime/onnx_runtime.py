@@ -12,8 +12,8 @@ from kgrrg_sdk.errors import DeviceError
 from kgrrg_sdk.runtime.parallel import usable_cores
 
 #: `onnxruntime` and `onnxruntime-gpu` write to the same folder, so one must go before the other comes.
-REINSTALL = "pip uninstall -y onnxruntime onnxruntime-gpu; pip install"
-REINSTALL_FOR_CUDA = f'{REINSTALL} "onnxruntime-gpu[cuda,cudnn]"'
+REINSTALL = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install"
+REINSTALL_FOR_CUDA = f'{REINSTALL} "onnxruntime-gpu[cuda,cudnn]" cuda-bindings'
 CUDA_PROVIDER = "CUDAExecutionProvider"
 
 # It is read once, as the library loads.

@@ -55,9 +55,8 @@ def _results(backend: Backend, bundle: Bundle) -> Iterator[tuple[str, NDArray[An
     for views, others in product((1, 2), (0, 2)):
         study = FusionInput(tokens_seen[:views], *(check[name] for name in FusionInput._fields[1:]))
         other, log_probs = study._replace(findings=1 - study.findings), check["log_probs"][views - 1]
-        allowed = range(
-            0, log_probs.shape[1], 1 + (log_probs.shape[1] >= 2 * TOP_K)
-        )  # so the mask is checked too
+        # Every other token is masked, so that the mask is checked too.
+        allowed = range(0, log_probs.shape[1], 2 if log_probs.shape[1] >= 2 * TOP_K else 1)
         with backend.decoding([*[other] * others, study]) as session:
             tokens, scores = _decode(session, others, check["tokens"].tolist(), allowed)
         yield "the decoder", scores, np.take_along_axis(log_probs, tokens, axis=1)

@@ -90,9 +90,8 @@ class Tls:
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         try:
             if self.certificate:
-                context.load_cert_chain(
-                    self.certificate, self.key, password=""
-                )  # a service cannot ask for one
+                # A service cannot ask for one.
+                context.load_cert_chain(self.certificate, self.key, password="")
             if self.authority:
                 context.load_verify_locations(self.authority)
         except OSError as error:

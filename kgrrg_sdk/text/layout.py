@@ -180,9 +180,8 @@ def _runs_on(line: str, following: str, stopped: bool, wrapped_at: int) -> bool:
     last, first, is_field = before[-1], after[0], bool(re.match(_LABEL, following))
     if field := re.search(r"(\w*) ?[:?=-] ?no$", line):
         return not is_field and first not in _OPENERS and (field[1] in ANATOMY or wrapped_at > 0)
-    is_adjective = (
-        first.endswith("ed") and len(after) > 1 and is_attributive(after[1])
-    )  # "Visualized ribs ..."
+    # "Visualized ribs ..."
+    is_adjective = first.endswith("ed") and len(after) > 1 and is_attributive(after[1])
     is_subject = first in ("removal", "placement", "changes") and after[1:2] == ["of"]
     if last in DANGLING or last.endswith("-") or (first in CONTINUING and not (is_adjective or is_subject)):
         return True

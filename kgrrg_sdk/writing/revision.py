@@ -37,10 +37,11 @@ def chosen_changes(assessment: Assessment, findings: Findings) -> tuple[Assessme
     assessment = replace(assessment, schema=with_definitions(assessment.schema, new))
     schema, changes = assessment.schema, {}
     for name, item in items.items():
+        # A whole entry that comes back unchanged says nothing.
         old, is_whole = (
             assessment[name],
             "assessed" in item,
-        )  # A whole entry that comes back unchanged says nothing.
+        )
         given = {key: item[key] for key in (*_FACTS, "regions") if key in item}
         if given.get("call", old.call) != old.call and given.get("hedged", old.hedged) == old.hedged:
             given["hedged"] = given["call"] == "indeterminate"

@@ -26,9 +26,8 @@ from kgrrg_sdk.writing.phrases import compose, is_sectioned
 from kgrrg_sdk.writing.plan import Plan, plan_of
 
 _PLAIN_BEAM = 1
-_LEAST_MEAN_SCORE = (
-    -2.5
-)  # log-probability a token. A trained decoder's is above -1, and that of noise under -4.
+# Log-probability a token. A trained decoder's is above -1, and that of noise under -4.
+_LEAST_MEAN_SCORE = -2.5
 
 
 class Brief(NamedTuple):

@@ -7,11 +7,11 @@ import safetensors.numpy
 from onnx import helper, numpy_helper
 
 from commands import run, succeed
-from kgrrg.export import packaged
+from kgrrg.export import without_torch
 from kgrrg.export.skeleton import hollowed
 from kgrrg_sdk import BundleError, Reporter
 from kgrrg_sdk.bundle import packaged as skeletons
-from kgrrg_sdk.bundle.contents import DEFAULT_BUNDLE, DEFAULT_MODEL, Bundle
+from kgrrg_sdk.bundle.contents import DEFAULT_BUNDLE, DEFAULT_MODEL, Bundle, exported_default
 from kgrrg_sdk.runtime.cpu import CpuBackend
 from kgrrg_sdk.runtime.self_check import run_self_check
 
@@ -42,8 +42,8 @@ def test_the_skeletons_are_of_the_packaged_model_and_hold_next_to_no_weights(fp1
 
 
 def test_export_goes_on_without_the_knowledge_encoder_unless_it_was_asked_for(tmp_path, monkeypatch, chest):
-    monkeypatch.setattr(packaged, "_downloaded", lambda pinned: None)
-    monkeypatch.setattr(packaged, "build_engines", lambda *_: None)
+    monkeypatch.setattr(without_torch, "_downloaded", lambda pinned: None)
+    monkeypatch.setattr(without_torch, "build_engines", lambda *_: None)
     assert "Drafting does not need it" in succeed("export", "--fp16", "--output", tmp_path / "half").stderr
     assert Reporter(tmp_path / "half", "cpu").generate(chest).worded_by == "decoder"
     result = run("export", "--fp16", "--encoder", tmp_path, "--output", tmp_path / "other")
@@ -54,7 +54,30 @@ def test_export_goes_on_without_the_knowledge_encoder_unless_it_was_asked_for(tm
     )
 
 
-def test_a_copy_without_the_checkpoint_says_what_to_do(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", [skeletons.WEIGHTS, skeletons.SKELETONS])
+@pytest.mark.parametrize("fault", ["missing", "cut", "changed"])
+def test_a_damaged_package_makes_no_bundle(tmp_path, monkeypatch, name, fault):
+    (tmp_path / "checkpoint").mkdir()
+    for own in (skeletons.WEIGHTS, skeletons.SKELETONS):
+        data = (DEFAULT_MODEL / own).read_bytes()
+        start, end = data[: len(data) // 2], data[len(data) // 2 + 64 :]
+        if (
+            stored := {"missing": b"", "cut": start, "changed": start + bytes(64) + end}[fault]
+            if own == name
+            else data
+        ):
+            (tmp_path / own).write_bytes(stored)
     monkeypatch.setattr(skeletons, "DEFAULT_MODEL", tmp_path)
-    with pytest.raises(BundleError, match="kgrrg export --fp16"):
-        skeletons.fill_for_gpu(tmp_path)
+    with pytest.raises(BundleError, match="missing or damaged; install kgrrg again"):
+        skeletons.opened_for_gpu(tmp_path / "half")
+    assert not (tmp_path / "half").exists()
+
+
+def test_a_gpus_folder_is_filled_if_empty_and_names_its_cure_if_not(tmp_path):
+    assert Bundle(DEFAULT_BUNDLE).stored.hash[:12] in exported_default("fp16").name
+    assert skeletons.opened_for_gpu(tmp_path).manifest.precision == "fp16"
+    (tmp_path / "manifest.json").write_text("{")
+    with pytest.raises(BundleError, match="delete it"):
+        skeletons.opened_for_gpu(tmp_path)
+    with pytest.raises(BundleError, match="--output DIR"):
+        skeletons.opened_for_gpu(tmp_path / "manifest.json" / "unwritable")

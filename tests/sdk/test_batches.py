@@ -59,7 +59,7 @@ def test_a_batch_reaches_each_graph_in_one_call(reporter, chest, monkeypatch):
         CpuBackend, "run", lambda self, g, inputs: sizes.append(len(inputs["pixels"])) or run(self, g, inputs)
     )
     monkeypatch.setattr(
-        CpuBackend, "decoding", lambda self, own, bias: sizes.append(len(own)) or decoding(self, own, bias)
+        CpuBackend, "decoding", lambda self, own: sizes.append(len(own)) or decoding(self, own)
     )
     assert all(outcome.report for outcome in reporter.generate_all([chest] * 5, batch_size=5))
     assert sizes == [5] * (len(Bundle(DEFAULT_BUNDLE).manifest.image_graphs) + 1)

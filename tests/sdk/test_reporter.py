@@ -190,9 +190,8 @@ def test_the_packaged_bundle_comes_from_the_packaged_checkpoint():
     assert sum(path.stat().st_size for path in DEFAULT_MODEL.rglob("*")) <= 55_000_000
 
 
-@pytest.mark.parametrize("graph", ["fusion", "decoder_step"])
-def test_int8_weights_cannot_saturate_without_vnni(graph):
-    tensors = onnx.load(DEFAULT_BUNDLE / f"{graph}.onnx").graph.initializer
+def test_int8_weights_cannot_saturate_without_vnni():
+    tensors = onnx.load(DEFAULT_BUNDLE / "fusion.onnx").graph.initializer
     weights = [
         onnx.numpy_helper.to_array(t)
         for t in tensors

@@ -18,6 +18,7 @@ from kgrrg.trainer.checkpoint import load_checkpoint
 from kgrrg.trainer.config import SegmenterTraining, VisionConfig
 from kgrrg.trainer.data.formats import load_all, load_data
 from kgrrg.trainer.pipeline import train
+from kgrrg.trainer.stages import learner
 from kgrrg_sdk import Reporter
 from kgrrg_sdk.imaging.preprocess import prepare
 from kgrrg_sdk.imaging.reading import read_image
@@ -127,6 +128,32 @@ def test_a_large_set_may_keep_the_checks(table, checkpoint, config, tmp_path, mo
     for part in ("orientation", "segmenter"):
         torch.testing.assert_close(getattr(tuned, part).state_dict(), getattr(parent, part).state_dict())
     assert not torch.equal(tuned.prototypes, parent.prototypes)
+
+
+def test_a_pruned_model_is_smaller_and_imitates_the_first(table, config, tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "LEAST_ALONE", 10)
+    vision, checks = replace(config.vision, backbone="test_efficientnet"), SegmenterTraining(1, 2, 2)
+    config = replace(config.with_epochs(1), vision=vision, segmenter_training=checks)
+    train(load_data(table), tmp_path / "first", config)
+    imitated, loss = set(), learner.imitation_loss
+    monkeypatch.setattr(
+        learner, "imitation_loss", lambda *both: imitated.add(both[1].top.shape[-1]) or loss(*both)
+    )
+    train(
+        load_data(table),
+        tmp_path / "pruned",
+        config,
+        start_from=tmp_path / "first",
+        keep_checks=True,
+        prune=0.5,
+    )
+    first, pruned = (load_checkpoint(tmp_path / name).model for name in ("first", "pruned"))
+    for part in ("vision.backbone", "vision.high_res", "segmenter"):
+        before, after = (
+            sum(p.numel() for p in own.get_submodule(part).parameters()) for own in (first, pruned)
+        )
+        assert after < before
+    assert len(imitated) > 1  # Both branches did, each at its own size.
 
 
 def test_the_outlines_are_learnt(checkpoint):

@@ -33,9 +33,8 @@ def adapted(
     Without `moves_thresholds`, the same studies are called present as before.
     """
     logits, pathologies = log_odds(probabilities), np.array([label.pathology for label in head.labels])
-    truth = np.where(
-        (truth == 0).any(axis=0), truth, np.nan
-    )  # Positives alone say nothing of how likely they are.
+    # Positives alone say nothing of how likely they are.
+    truth = np.where((truth == 0).any(axis=0), truth, np.nan)
     shared = fit_scaling(logits[:, pathologies], truth[:, pathologies], usual=Fit(np.array([1.0, 0.0]), 0))
     changes = [
         fit_scaling(

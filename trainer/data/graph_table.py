@@ -28,9 +28,8 @@ def read_graph(path: Path, default_count: int) -> Counter[Triplet]:
         count, fault = row.get("reports") or str(default_count), None
         if (relation := relation.replace(" ", "_")) not in RELATIONS:
             fault = f"the relation must be one of {', '.join(RELATIONS)}"
-        elif not (
-            source[:1].isalnum() and target[:1].isalnum()
-        ):  # so that none is ever a spreadsheet's formula
+        elif not (source[:1].isalnum() and target[:1].isalnum()):
+            # So that none is ever a spreadsheet's formula.
             fault = "source and target must start with a letter or a digit"
         elif not (count.isdecimal() and 0 < int(count) < 10**9):
             fault = "reports must be a whole number above 0, or empty"

@@ -122,15 +122,16 @@ def prepare_decoder_inputs(
         logger.info("some of the model's findings are not learnt here, so only its finding head learns")
     origin = workspace.slot("first", iter(pretrained.vision.state_dict().values()), config.vision)
     learnt, teacher = len(start.schema) if start else 0, None
+    frozen, unpruned = max(kept, stem), start.unpruned if start else None
     trainer = VisionTrainer(
-        images, config, workspace, pretrained.vision, origin, max(kept, stem), data.schema, learnt
+        images, config, workspace, pretrained.vision, origin, frozen, data.schema, learnt, unpruned
     )
     if start and start.needs_teacher(data):
         laterals = {path for study in data.studies for path in study.laterals}
         teacher = Teacher.of(start.checkpoint, images, laterals, workspace)
     classifier = None
     if not config.decoder_training.end_to_end or not query or config.decoder.finding_tokens:
-        continues = not teacher and learnt == len(data.schema)
+        continues = not (teacher or unpruned) and learnt == len(data.schema)
         parent = start.head if start else None
         classifier = learn_findings(trainer, data, "vision", kept, teacher, parent, continues)
     slots.append(classifier.slot if classifier else origin)

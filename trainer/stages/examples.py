@@ -28,9 +28,8 @@ class Example:
     """One study with one text."""
 
     study: Study
-    findings: (
-        NDArray[np.bool_] | Integers
-    )  # what the text says, so that the decoder learns to obey these tokens
+    # What the text says, so that the decoder learns to obey these tokens.
+    findings: NDArray[np.bool_] | Integers
     text: NDArray[np.int32]
 
 

@@ -5,11 +5,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgrrg.trainer.engine.hardware import fast_on_cpu, gradients_channels_last
-from kgrrg.trainer.model.vision import VisionEncoder
+from kgrrg.trainer.model.vision import Reading, VisionEncoder
 from kgrrg.trainer.stages.batches import Batch
 
 _DROPOUT = 0.2
 _MARK_WEIGHT = 1.5  # on the scale of the labels' weights
+_IMITATION_WEIGHT = 0.3  # which pulls about twice as hard as the labels
 _LEAST_FOR_A_BIAS = 5  # images of a collection with the finding, and without
 
 
@@ -42,24 +43,35 @@ class Learner(nn.Module):
         # Half, since a healthier collection also looks healthier. Flat, so that weight decay passes it by.
         self.biases = nn.Parameter((odds - odds.gather(0, largest)).flatten() / 2)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """A logit for each target and a map for each label, from `images` as the network sees them."""
+    def forward(self, images: Tensor, dropout: float = _DROPOUT) -> tuple[Tensor, Reading]:
+        """A logit for each target, and all that the network makes of `images`, which are as it sees them."""
         images = images.to(self.biases.device, memory_format=torch.channels_last)
         with fast_on_cpu(self), gradients_channels_last(self):
-            _, top, cells, logits = self.encoder.read(images, _DROPOUT * self.training)
-        codes = self.code_head(F.dropout(top.float().mean((2, 3)), _DROPOUT, self.training))
-        return torch.cat([logits.float(), codes[:, :-1]], dim=1), cells
+            reading = self.encoder.read(images, dropout * self.training)
+        codes = self.code_head(F.dropout(reading.top.float().mean((2, 3)), dropout, self.training))
+        return torch.cat([reading.logits.float(), codes[:, :-1]], dim=1), reading
 
-    def loss(self, batch: Batch, weights: Tensor) -> Tensor:
-        """Of the known labels, each with its weight, and of the marks."""
-        logits, cells = self(batch.images)
-        _, targets, collections, marked, masks = (part.to(logits.device) for part in batch)
+    def loss(self, batch: Batch, weights: Tensor, unpruned: VisionEncoder | None = None) -> Tensor:
+        """Of the known labels, each with its weight, of the marks, and of straying from the `unpruned` network."""
+        logits, reading = self(batch.images, 0 if unpruned else _DROPOUT)
+        images, targets, collections, marked, masks = (part.to(logits.device) for part in batch)
         biases = (self.biases.view_as(self.biased) * self.biased)[collections]
         logits = logits + F.pad(biases, (0, logits.shape[1] - biases.shape[1]))
         loss = known_label_loss(logits, targets, weights)
         if len(marked):
-            loss = loss + _MARK_WEIGHT * mark_loss(cells[marked[:, 0], marked[:, 1]], masks) / logits.numel()
+            cells = reading.cells[marked[:, 0], marked[:, 1]]
+            loss = loss + _MARK_WEIGHT * mark_loss(cells, masks) / logits.numel()
+        if unpruned:
+            with torch.no_grad():
+                wanted = unpruned.to(images.device).read(images.contiguous(memory_format=torch.channels_last))
+            loss = loss + _IMITATION_WEIGHT * imitation_loss(reading, wanted)
         return loss
+
+
+def imitation_loss(own: Reading, wanted: Reading) -> Tensor:
+    """The squared error of the logits that both have, and of the last features as a share of their size."""
+    logits = F.mse_loss(own.logits[:, : wanted.logits.shape[1]].float(), wanted.logits.float())
+    return logits + F.mse_loss(own.top.float(), wanted.top.float()) / wanted.top.float().square().mean()
 
 
 def mark_loss(cells: Tensor, masks: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ class VisionTrainer:
     """Trains copies of `first`: the final encoder, and those of cross-validation.
 
     `origin` is what `first` depends on. Its first `frozen` stages stay as they are, and its head has learnt the
-    first `trained_labels` of `schema`.
+    first `trained_labels` of `schema`. If it was pruned, it also learns to imitate `unpruned`.
     """
 
     images: Images
@@ -51,6 +51,7 @@ class VisionTrainer:
     frozen: int
     schema: Schema
     trained_labels: int
+    unpruned: VisionEncoder | None = None
 
     def train(
         self, studies: Sequence[Study], targets: Targets, stage: str, epochs: int
@@ -60,7 +61,7 @@ class VisionTrainer:
         encoder = copy.deepcopy(self.first)
         high_res, encoder.high_res = encoder.high_res, None
         self._start_new_labels(encoder, studies, targets)
-        slot = self._fit(encoder, studies, targets, stage, settings, self.origin)
+        slot = self._fit(encoder, studies, targets, stage, settings, self.origin, self.unpruned)
         if high_res:
             if self.trained_labels:
                 self._start_new_labels(high_res, studies, targets)
@@ -72,7 +73,8 @@ class VisionTrainer:
                 if all(self.images.is_large(p, _HIGH_RES_LEAST_SIDE) for p in study.images)
             ]
             settings = _for_high_res(settings, self.config.vision_training.epochs)
-            slot = self._fit(high_res, large or studies, targets, f"{stage}-high-res branch", settings, slot)
+            stage, unpruned = f"{stage}-high-res branch", self.unpruned and self.unpruned.high_res
+            slot = self._fit(high_res, large or studies, targets, stage, settings, slot, unpruned)
             encoder.high_res = high_res
         return encoder.requires_grad_(False), slot
 
@@ -84,6 +86,7 @@ class VisionTrainer:
         stage: str,
         settings: VisionTraining,
         origin: object,
+        unpruned: VisionEncoder | None,
     ) -> Slot:
         """Train one network in place."""
         config, epochs = self.config, settings.epochs
@@ -145,7 +148,8 @@ class VisionTrainer:
         slot = self.workspace.slot(
             stage, self.images.slot, origin, self.frozen, weights.cpu(), settings.batch_size, schedule, *shown
         )
-        fit(learner, schedule, slot, self.workspace.curves, epoch_of, partial(learner.loss, weights=weights))
+        loss = partial(learner.loss, weights=weights, unpruned=unpruned)
+        fit(learner, schedule, slot, self.workspace.curves, epoch_of, loss)
         return slot
 
     @torch.no_grad()

@@ -114,6 +114,7 @@ class Cuda:
         self._owned = ExitStack()
         self.close = weakref.finalize(self, _release, api, self._context, self._owned)
         with self.current():
+            self._free_at_first = _call(api, "cuMemGetInfo")
             self._stream = self._own(
                 "cuStreamDestroy", "cuStreamCreate", api.CUstream_flags.CU_STREAM_NON_BLOCKING
             )
@@ -131,6 +132,10 @@ class Cuda:
             yield
         finally:
             self._api.cuCtxPopCurrent()
+
+    def taken_bytes(self) -> int:
+        """How far the card's free memory has fallen since this was made, by any library's doing."""
+        return int(self._free_at_first - _call(self._api, "cuMemGetInfo"))
 
     def allocate(self, size: int) -> int:
         """The address of `size` bytes on the device."""

@@ -45,7 +45,7 @@ class EngineStore:
     package: str
     version: str
     gpu: Gpu | None
-    family: Literal["any", "turing"] = "any"
+    family: Literal["turing", "later"] = "later"
 
     @classmethod
     def for_gpu(cls, gpu: Gpu | None) -> Self:
@@ -71,7 +71,7 @@ class EngineStore:
     def for_each_family(self, bundle: Bundle) -> list[Self]:
         """Those that export builds. Turing takes no product in fp32."""
         has_turing = not self.gpu and bundle.manifest.precision == "fp16"
-        return [self, *[replace(self, family="turing")] * has_turing]
+        return [self, replace(self, family="turing")] if has_turing else [self]
 
     def build_missing(self, bundle: Bundle) -> None:
         """Into the cache."""
@@ -87,9 +87,8 @@ class EngineStore:
         """The engines that should run here, best first."""
         names = [self.file_name(bundle, graph)]
         if self.package == RTX and self.gpu:
-            portable = replace(self, gpu=None)
-            stores = [replace(portable, family="turing")] * (self.gpu.capability == _TURING) + [portable]
-            names += (store.file_name(bundle, graph) for store in stores)
+            portable = replace(self, gpu=None, family="turing" if self.gpu.capability == _TURING else "later")
+            names.append(portable.file_name(bundle, graph))
         cached = [path for name in names if (path := cache_folder() / name).is_file()]
         return cached + [bundle.stored.path / name for name in names if name in bundle.stored.files]
 

@@ -16,7 +16,7 @@ RTX_CAPABILITIES = (75, 80, 86, 89, 120, 121)
 _STANDARD_CURE = (
     'pip install "kgrrg[tensorrt]", which must reach pypi.nvidia.com; with PyPI alone, use --device cuda'
 )
-HOW_TO_INSTALL = f'run: pip install "kgrrg[tensorrt-rtx]"; or for an H100, H200 or B200: {_STANDARD_CURE}'
+HOW_TO_INSTALL = 'run: pip install "kgrrg[tensorrt-rtx]", or for an H100, H200 or B200 "kgrrg[tensorrt]"'
 _OLDEST_STANDARD = 10
 
 

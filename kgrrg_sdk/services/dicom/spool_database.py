@@ -139,9 +139,8 @@ def open_database(folder: Path, role: Literal["owner", "reader", "editor"]) -> s
             database.execute(f"PRAGMA {setting}")
         if steps := "".join((_TO_VERSION_1, _TO_VERSION_2, _TO_VERSION_3)[version:]):
             database.executescript(f"BEGIN; {steps} PRAGMA user_version = {VERSION}; COMMIT;")
-        database.execute(
-            "PRAGMA foreign_keys = ON"
-        )  # not before, or rebuilding a table would empty the others
+        # Not before, or rebuilding a table would empty the others.
+        database.execute("PRAGMA foreign_keys = ON")
     except sqlite3.Error as error:
         raise ServiceError(f"cannot open the spool {folder}: {error}") from error
     return database

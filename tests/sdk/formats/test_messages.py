@@ -109,6 +109,11 @@ def test_only_the_same_patients_same_study_has_the_same_keys(chest, other):
     assert keys().isdisjoint(keys(**other))
 
 
+def test_a_blank_indication_is_left_out(drafted):
+    report, image = drafted
+    assert "Indication" not in to_hl7(replace(report, indication=" "), Unchanged.of(report, image))
+
+
 @settings(max_examples=25)
 @given(words=st.text("|^~\\&EFH.br\x0b\x1cé山", min_size=1, max_size=12))
 def test_any_text_stays_one_value(drafted, words):

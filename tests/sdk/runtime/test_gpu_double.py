@@ -285,12 +285,12 @@ def test_stale_and_damaged_engines_are_rebuilt_once_with_a_message(gpu, caplog):
     assert built[-1].name in store.stale(gpu.tensorrt.bundle, "vision")
 
 
-def test_a_gpu_makes_the_packaged_models_bundle_itself_and_again_after_an_upgrade(
-    bare_gpu, monkeypatch, tiny_bundle, tmp_path, reporter, chest
+def test_a_gpu_makes_the_packaged_models_bundle_itself_and_its_hash_still_holds(
+    bare_gpu, monkeypatch, tmp_path, reporter, chest
 ):
     monkeypatch.setattr(choice, "exported_default", lambda precision: tmp_path / "data" / "fp16")
-    shutil.copytree(tiny_bundle, tmp_path / "data" / "fp16")
-    assert Reporter(device="cuda").generate(chest).text == reporter.generate(chest).text
+    on_gpu = Reporter(device="cuda", expect_hash=reporter.bundle_hash)
+    assert on_gpu.generate(chest).text == reporter.generate(chest).text
     assert Bundle(tmp_path / "data" / "fp16").manifest.precision == "fp16"
     with pytest.raises(DeviceError, match="is int8"):
         Reporter(choice.DEFAULT_BUNDLE, "cuda")
@@ -322,6 +322,11 @@ def test_compiled_kernels_are_kept_for_the_next_start(gpu):
         if start == 1:
             next(engines.cache_folder().with_name("kernels").iterdir()).write_bytes(b"from another driver")
     assert compiled == [len(DRAFTING_GRAPHS), len(DRAFTING_GRAPHS), len(DRAFTING_GRAPHS) + 1]
+
+
+def test_the_memory_that_is_taken_of_the_card_is_told(gpu):
+    free, reporter = gpu.free_bytes, Reporter(device="tensorrt")
+    assert f"about {(free - gpu.free_bytes) / 1e6:.0f} MB of its memory" in reporter.device_reason
 
 
 def test_nodes_left_on_the_cpu_are_named(gpu):
@@ -376,7 +381,7 @@ def test_an_engine_for_any_card_is_for_one_system(gpu, fp16_bundle, monkeypatch)
     store, bundle = engines.EngineStore.for_gpu(sdk_driver.find_gpu()), Bundle(fp16_bundle)
     assert store.find(bundle, "vision")
     monkeypatch.setattr(engines, "sys", SimpleNamespace(platform="win32"))
-    assert (store.find(bundle, "vision"), len(store.stale(bundle, "vision"))) == ([], 1)
+    assert (store.find(bundle, "vision"), len(store.stale(bundle, "vision"))) == ([], 2)
 
 
 @pytest.mark.parametrize(
@@ -406,7 +411,7 @@ def test_engines_are_built_before_this_process_opens_the_card(gpu, monkeypatch):
 
 
 def test_turing_takes_its_own_engines_and_no_other_card_does(gpu, fp16_bundle):
-    for capability, families in ((75, ["turing", "any"]), (86, ["any"])):
+    for capability, families in ((75, ["turing"]), (86, ["later"])):
         store = engines.EngineStore.for_gpu(sdk_driver.Gpu("card", capability, (13, 0)))
         assert [
             path.name.split(".")[3].split("-")[0] for path in store.find(Bundle(fp16_bundle), "vision")

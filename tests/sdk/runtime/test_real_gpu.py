@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpu_kit.measures import Draft, parity
+from gpu_kit.parts import judged_parity
 from kgrrg_sdk import Reporter
 from kgrrg_sdk.runtime.choice import GPU_DEVICES, is_installed
 from machine import has_gpu
@@ -49,7 +49,7 @@ def test_threads_get_the_results_of_a_loop(on_gpu, studies):
 def test_batches_get_the_results_of_a_loop(on_gpu, studies, batch_size):
     alone = [on_gpu.generate(study, force=True) for study in studies]
     batched = [outcome.report for outcome in on_gpu.generate_all(studies, force=True, batch_size=batch_size)]
-    assert parity(*([Draft.of(report) for report in side] for side in (batched, alone)))["within_limits"]
+    assert judged_parity(batched, alone)["within_limits"]
 
 
 def test_the_benchmark_runs(on_gpu, fp16_bundle):

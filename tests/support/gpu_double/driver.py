@@ -135,6 +135,9 @@ class Driver:
         self.device_memory[address := next(self._handles)] = np.full(size, 0xFF, np.uint8)
         return real.CUdeviceptr(address)
 
+    def _cuMemGetInfo(self):
+        return self.free_bytes
+
     def _cuMemFree(self, address):
         self.free_bytes += self.device_memory.pop(int(address)).size
 

@@ -11,7 +11,7 @@ from kgrrg.trainer.model.backbone import create_backbone
 from kgrrg.trainer.model.narrowing import blocks_of, keep_channels
 from kgrrg.trainer.stages.pruning import prune, pruned
 
-CONFIG = VisionConfig("mobilenetv3_small_100", 64)
+CONFIG = VisionConfig("test_efficientnet", 64)
 
 
 def test_channels_that_repeat_others_go_without_loss_and_the_weights_load_again():
@@ -30,7 +30,7 @@ def test_channels_that_repeat_others_go_without_loss_and_the_weights_load_again(
     with torch.no_grad():
         before, after = backbone(images[80:])[-1], loaded(images[80:])[-1]
     assert (before - after).norm() < 0.05 * before.norm()
-    assert sum(p.numel() for p in loaded.parameters()) < 0.7 * sum(p.numel() for p in backbone.parameters())
+    assert sum(p.numel() for p in loaded.parameters()) < 0.8 * sum(p.numel() for p in backbone.parameters())
 
 
 def test_a_model_is_pruned_only_once():

@@ -55,9 +55,8 @@ class Saved(NamedTuple):
 class SavedDrafts:
     """`left_out` has each line that cannot be scored, and why."""
 
-    studies: dict[tuple[str, str], Saved] = field(
-        default_factory=dict
-    )  # by study and patient, as UIDs get reused
+    # By study and patient, as UIDs get reused.
+    studies: dict[tuple[str, str], Saved] = field(default_factory=dict)
     findings: dict[str, Listed] = field(default_factory=dict)
     replaced: int = 0
     left_out: list[tuple[str, str]] = field(default_factory=list)

@@ -16,6 +16,8 @@ from kgrrg_sdk.runtime.self_check import run_self_check
 
 logger = logging.getLogger(__name__)
 
+_FILES = "model.safetensors", "config.json", "tokenizer.json"
+
 
 def export_packaged(output: Path, with_encoder: bool, encoder_folder: Path | None, engines: Engines) -> None:
     """As `export_bundle` does in fp16. The knowledge encoder is left out, unless it is on this machine."""
@@ -49,5 +51,7 @@ def _downloaded(pinned: Retrieval) -> Path | None:
         return None
     from huggingface_hub import try_to_load_from_cache
 
-    weights = try_to_load_from_cache(pinned.encoder, "model.safetensors", revision=pinned.encoder_revision)
-    return Path(weights).parent if isinstance(weights, str) else None
+    found = [
+        try_to_load_from_cache(pinned.encoder, name, revision=pinned.encoder_revision) for name in _FILES
+    ]
+    return Path(str(found[0])).parent if all(isinstance(path, str) for path in found) else None
