@@ -10,7 +10,7 @@ from kgrrg_sdk.report import MARK, Report, Sentence
 from kgrrg_sdk.schema import NO_FINDING, OTHER_SECTION
 from kgrrg_sdk.studies.files import MISSING_VIEW
 from kgrrg_sdk.template import FRAME
-from kgrrg_sdk.writing.impression import ratio_sentences
+from kgrrg_sdk.writing.impression import ratio_in_words, ratio_sentences
 
 _SPACING = "\u00a0\u202f\u3000\u200c\u200d"  # harmless, and part of how some languages are written
 _FALLBACK = " The decoder failed, so the text is in fixed phrases."
@@ -118,6 +118,8 @@ def measured(report: Report) -> str:
     """The cardiothoracic ratio as a sentence. Empty if it was not measured."""
     if (ratio := report.measurements.get("cardiothoracic_ratio")) is None:
         return ""
+    if "ratio" in report.template.phrases:
+        return ratio_in_words(report.measurements, report.template, is_enlarged=False)
     caveat = ", on an AP view, where the heart is magnified" if report.measurements.get("magnified") else ""
     return f"Cardiothoracic ratio {ratio:.2f}{caveat}."
 

@@ -14,6 +14,7 @@ from kgrrg_sdk.template import Template
 from kgrrg_sdk.text.claims import Claim, Said, read_sentence
 from kgrrg_sdk.writing.impression import conclusions_on, impression_of, ratio_sentences
 from kgrrg_sdk.writing.phrases import compose, joined, sentences_on
+from kgrrg_sdk.writing.plan import are_lungs_clear, called_clear
 from kgrrg_sdk.writing.revision import (
     Changes,
     Passage,
@@ -181,18 +182,31 @@ def _read(
     before: Assessment, drafted: Sequence[Sentence], body: list[_Piece], ending: list[_Piece]
 ) -> Changes:
     """A reader's earlier sentence is read again beside the new ones, if it is certain and cannot be rewritten."""
+    # The draft's own "opacity, likely atelectasis" is no hedge of the reader's, if they leave it in.
+    causes = {
+        claim.name
+        for sentence in drafted
+        if len(sentence.findings) > 1 and not sentence.edited
+        for claim in read_sentence(sentence.text, before.schema).claims
+        if claim.kind == "probable" and not before[claim.name].hedged
+    }
 
     def passage(pieces: list[_Piece]) -> Passage:
         return [
-            (piece.sentence.text, piece.said if piece.is_new else piece.said._replace(claims=certain(piece)))
+            (piece.sentence.text, piece.said._replace(claims=meant(piece)))
             for piece in pieces
             if piece.said and (pieces is body or piece.is_fixed)
         ]
 
-    def certain(piece: _Piece) -> tuple[Claim, ...]:
-        return tuple(claim for claim in piece.claims if claim.kind not in ("unclear", "suspect"))
+    def meant(piece: _Piece) -> tuple[Claim, ...]:
+        return tuple(
+            claim._replace(kind="stated") if claim.kind == "probable" and claim.name in causes else claim
+            for claim in piece.claims
+            if piece.is_new or claim.kind not in ("unclear", "suspect")
+        )
 
-    kept = {name for piece in body if not piece.is_new for name in piece.sentence.findings}
+    left = [piece.sentence.findings for piece in body if not piece.is_new]
+    kept = {name for names in left for name in (*names, *called_clear(names, before.schema))}
     # An impression that the reader has changed still vouches for what they left in it.
     vouched = {
         name
@@ -245,6 +259,8 @@ def _mended(
             )
         if piece.said or NO_FINDING in piece.sentence.findings:
             return after.priority != before.priority or any(after[name].call != "absent" for name in changed)
+        if called_clear(piece.sentence.findings, after.schema) and not are_lungs_clear(after):
+            return True
         return not all(map(still_holds, piece.sentence.findings))
 
     def tells_of(piece: _Piece, name: str) -> bool:

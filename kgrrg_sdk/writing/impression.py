@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from kgrrg_sdk.assessment import Assessment, looks_enlarged
+from kgrrg_sdk.assessment import Assessment, Measurements, looks_enlarged
 from kgrrg_sdk.report import Sentence
 from kgrrg_sdk.schema import CARDIOMEGALY, NO_FINDING
 from kgrrg_sdk.template import Template
@@ -52,28 +52,32 @@ def conclusions_on(names: Collection[str], assessment: Assessment, template: Tem
     """What the impression says of just these findings."""
     points = [point for point in plan_of(assessment, names) if point.call != "absent"]
     said = []
-    for point in _with_failure_joined(points, assessment):
-        point, placed = _diagnosed(point, assessment)
-        lead = placed[point.names[0]]
+    for point in _with_heart_failure_joined(points, assessment):
+        point = _diagnosed(point, assessment)
+        lead = assessment[point.names[0]]
         key = "not_excluded" if not lead.present else "possible_impression" if lead.hedged else "impression"
-        said.append(statement(key, point, placed, template))
+        said.append(statement(key, point, assessment, template))
     return said
 
 
 def ratio_sentences(assessment: Assessment, template: Template) -> list[Sentence]:
     """One if the heart is called enlarged or measures so. Else the ratio stands only among the measurements."""
     measurements, is_stated = assessment.measurements, assessment.calls.get(CARDIOMEGALY) == "present"
-    if not (measurements and (is_stated or looks_enlarged(measurements))):
-        return []
+    is_wanted = measurements and (is_stated or looks_enlarged(measurements))
+    return [Sentence(ratio_in_words(measurements, template, is_stated))] if is_wanted else []
+
+
+def ratio_in_words(measurements: Measurements, template: Template, is_enlarged: bool) -> str:
+    """A sentence, which marks a usual ratio as low if the heart `is_enlarged`."""
     ratio = measurements["cardiothoracic_ratio"]
     number = f"{ratio:.2f}".replace(".", template.phrase("decimal_point"))
     view = measurements.get("magnified") and template.phrase("magnified")
-    return [
-        Sentence(template.sentence("low_ratio" if ratio < _USUAL_RATIO else "ratio", ratio=number, view=view))
-    ]
+    return template.sentence(
+        "low_ratio" if is_enlarged and ratio < _USUAL_RATIO else "ratio", ratio=number, view=view
+    )
 
 
-def _with_failure_joined(points: list[Point], assessment: Assessment) -> list[Point]:
+def _with_heart_failure_joined(points: list[Point], assessment: Assessment) -> list[Point]:
     """A large heart and wet lungs are one conclusion."""
     alone = {point.names[0]: point for point in points if point.call == "present" and not point.findings[1:]}
     heart, lungs = alone.get(CARDIOMEGALY), alone.get(_EDEMA)
@@ -88,18 +92,14 @@ def _with_failure_joined(points: list[Point], assessment: Assessment) -> list[Po
     ]
 
 
-def _diagnosed(point: Point, assessment: Assessment) -> tuple[Point, Assessment]:
-    """With a shadow's likely cause in its place."""
-    if point.adjacent:
-        adjacent, assessment = _diagnosed(point.adjacent, assessment)
-        point = replace(point, adjacent=adjacent)
-    shadow = assessment[point.names[0]]
-    if not (cause := next((name for name in point.causes if not assessment[name].hedged), None)):
-        return point, assessment
-    findings = (
-        replace(f, side=shadow.side, zone=shadow.zone) if f.name == cause else f for f in assessment.findings
+def _diagnosed(point: Point, assessment: Assessment) -> Point:
+    """With a shadow's likely cause in its place, if that is known to lie just where the shadow does."""
+    point, shadow = (
+        replace(point, adjacent=point.adjacent and _diagnosed(point.adjacent, assessment)),
+        assessment[point.names[0]],
     )
-    beside = tuple(name for name in point.beside if name != cause)
-    return replace(point, names=(cause,), beside=beside, causes=()), replace(
-        assessment, findings=tuple(findings)
-    )
+    for cause in map(assessment.__getitem__, point.causes):
+        if not cause.hedged and (cause.side, cause.zone) == (shadow.side, shadow.zone):
+            beside = tuple(name for name in point.beside if name != cause.name)
+            return replace(point, names=(cause.name,), beside=beside, causes=())
+    return point

@@ -9,7 +9,7 @@ from kgrrg_sdk.report import Draft, Sentence
 from kgrrg_sdk.schema import CARDIOMEGALY, HEART, NO_FINDING, SECTIONS
 from kgrrg_sdk.template import FRAME, Template
 from kgrrg_sdk.writing.impression import impression_of, ratio_sentences
-from kgrrg_sdk.writing.plan import deniable, plan_of, urgency
+from kgrrg_sdk.writing.plan import are_lungs_clear, called_clear, deniable, plan_of, urgency
 from kgrrg_sdk.writing.sentences import sentences_for
 
 
@@ -85,7 +85,8 @@ def _planned(assessment: Assessment, template: Template, given: Sequence[Sentenc
     stated -= {own.findings for own in said}
     for own in (*given, *(Sentence(own.text, own.denies) for own in template.denials)):
         fits = not by_section or len({schema[name].section for name in own.findings}) == 1
-        if own.findings and fits and unsaid.issuperset(own.findings):
+        is_true = are_lungs_clear(assessment) or not called_clear(own.findings, schema)
+        if own.findings and fits and is_true and unsaid.issuperset(own.findings):
             unsaid -= set(own.findings)
             said.append(own)
     for point in plan:

@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 from kgrrg_sdk.assessment import Assessment, Call, Finding
 from kgrrg_sdk.geometry import Box
 from kgrrg_sdk.knowledge.links import lies_at_the_base, suggests
-from kgrrg_sdk.schema import LUNGS, PLEURA, SECTIONS, Schema
+from kgrrg_sdk.schema import HEART, LUNGS, PLEURA, SECTIONS, Schema
 from kgrrg_sdk.template import ENGLISH
 
 _SAME_PLACE = 0.25
 _CLEAR, _SELDOM_DENIED = (frozenset(ENGLISH["denials"][key]) for key in ("clear", "seldom"))
+#: What a report may deny by name, beside "the lungs are clear".
+ALSO_NAMED = frozenset(ENGLISH["denials"]["named"])
+_ALONE = frozenset(ENGLISH["statements"]["alone"])
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,20 @@ def plan_of(assessment: Assessment, only: Collection[str] | None = None, by_sect
 
 
 def urgency(names: Sequence[str], assessment: Assessment) -> int:
-    """Of a sentence on these findings: the critical first, then disease, doubts, what is incidental, and denials."""
+    """Of a sentence on these findings. It is the place of the first of these that holds."""
     lead, schema = assessment[names[0]], assessment.schema
-    if not lead.present:
-        return 4 if lead.call == "absent" else 2
-    return 0 if any(schema[name].critical for name in names) else 1 if schema[lead.name].pathology else 3
+    is_disease = lead.present and schema[lead.name].pathology
+    is_sure = is_disease and not lead.hedged
+    return [
+        lead.present and any(schema[name].critical for name in names),
+        is_sure and lead.name in _ALONE,
+        is_sure and schema[lead.name].section != HEART,
+        is_sure,
+        is_disease,
+        lead.call == "indeterminate",
+        lead.present,
+        lead.call == "absent",
+    ].index(True)
 
 
 def deniable(assessment: Assessment) -> set[str]:
@@ -76,14 +88,21 @@ def usual_denials(assessment: Assessment) -> set[str]:
 
 def cleared(denied: Collection[str], assessment: Assessment) -> tuple[str, ...]:
     """Those that "the lungs are clear" denies. None, unless it is true of all that may be wrong with the lungs."""
-    schema = assessment.schema
-    diseases = [finding.name for finding in schema if finding.section == LUNGS and finding.pathology]
-    if not _CLEAR.issubset(denied) or any(
-        assessment.calls[n] in ("present", "indeterminate") for n in diseases
-    ):
+    if not (_CLEAR.issubset(denied) and are_lungs_clear(assessment)):
         return ()
-    covered = schema.with_children(_CLEAR)
+    covered = assessment.schema.with_children(_CLEAR)
     return tuple(name for name in denied if name in covered)
+
+
+def are_lungs_clear(assessment: Assessment) -> bool:
+    """Whether no disease of the lungs is stated or open."""
+    diseases = (own.name for own in assessment.schema if own.section == LUNGS and own.pathology)
+    return all(assessment.calls[name] in ("absent", "not_assessed") for name in diseases)
+
+
+def called_clear(denied: Collection[str], schema: Schema) -> frozenset[str]:
+    """All that a denial of these speaks for, if it denies so much that it calls the lungs clear. Else nothing."""
+    return schema.with_children(_CLEAR) if (_CLEAR - ALSO_NAMED).issubset(denied) else frozenset()
 
 
 def _statements(present: Sequence[Finding], section: str, schema: Schema) -> Iterator[Point]:
@@ -147,8 +166,10 @@ def _joins(finding: Finding, group: Sequence[Finding], schema: Schema) -> bool:
     if _is_kin(finding, group, schema):
         return True
     are_shadows = all(schema[f.name].section == LUNGS and schema[f.name].pathology for f in (finding, lead))
-    if not (finding.regions and lead.regions and are_shadows):
+    if not (are_shadows and _ALONE.isdisjoint((finding.name, lead.name))):
         return False
+    if not (finding.regions and lead.regions):  # as a vendor's or a reader's may not have
+        return bool(finding.side and finding.zone)
     one, other = finding.regions[0], lead.regions[0]
     return one.view == other.view and _overlap(one.box, other.box) >= _SAME_PLACE
 

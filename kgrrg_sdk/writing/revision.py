@@ -38,10 +38,7 @@ def chosen_changes(assessment: Assessment, findings: Findings) -> tuple[Assessme
     schema, changes = assessment.schema, {}
     for name, item in items.items():
         # A whole entry that comes back unchanged says nothing.
-        old, is_whole = (
-            assessment[name],
-            "assessed" in item,
-        )
+        old, is_whole = assessment[name], "assessed" in item
         given = {key: item[key] for key in (*_FACTS, "regions") if key in item}
         if given.get("call", old.call) != old.call and given.get("hedged", old.hedged) == old.hedged:
             given["hedged"] = given["call"] == "indeterminate"

@@ -66,12 +66,13 @@ def _values(point: Point, lead: Finding, assessment: Assessment, template: Templ
         cause, usual = (
             ("possible_cause", "possibly_beside") if assessment[name].hedged else ("likely_cause", "beside")
         )
-        noun = template.phrase("noun_beside", *_NOUNS, of=schema[name])
+        noun = template.phrase(*_NOUNS, of=schema[name])
         return template.phrase(cause * (name in point.causes), usual, of=schema[name], noun=noun)
 
+    sure = (lead.name, *(name for name in point.beside if not assessment[name].hedged))
+    implied = {parent for name in sure for parent in schema.with_parents({name}) - {name}}
     named = sorted(
-        (name for name in point.beside if name not in schema.with_parents({lead.name})),
-        key=lambda name: assessment[name].hedged,
+        (name for name in point.beside if name not in implied), key=lambda name: assessment[name].hedged
     )
     causes, others = (
         [mention(name) for name in named if (name in point.causes) == own] for own in (True, False)

@@ -23,8 +23,7 @@ _PHRASES = {
 }
 #: Of one finding.
 _OWN = {
-    key: set[str]()
-    for key in ("words", "noun", "noun_bilateral", "noun_in_zone", "noun_beside", "noun_absent", "absent")
+    key: set[str]() for key in ("words", "noun", "noun_bilateral", "noun_in_zone", "noun_absent", "absent")
 }
 
 

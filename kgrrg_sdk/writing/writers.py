@@ -1,5 +1,6 @@
 """The two writers: fixed phrases, which need no weights, and the decoder."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
@@ -26,8 +27,8 @@ from kgrrg_sdk.writing.phrases import compose, is_sectioned
 from kgrrg_sdk.writing.plan import Plan, plan_of
 
 _PLAIN_BEAM = 1
-# Log-probability a token. A trained decoder's is above -1, and that of noise under -4.
-_LEAST_MEAN_SCORE = -2.5
+# Of the surprise that a guess among all words would have. A trained decoder's is mostly under a tenth of it.
+_MOST_SURPRISE = 0.7
 
 
 class Brief(NamedTuple):
@@ -108,7 +109,8 @@ class DecoderWriter:
         start = self._grammar.start(plan, assessment, is_sectioned(self._template))
         best = yield from self._searches.plain(start, beam)
         # The mask makes sound sentences even of noise, so only their likelihood shows a broken decoder.
-        if best.finished and best.score >= _LEAST_MEAN_SCORE * len(best.tokens):
+        guessing = len(best.tokens) * math.log(len(self._model.vocabulary))
+        if best.finished and -best.score <= _MOST_SURPRISE * guessing:
             return replace(compose(assessment, self._template, best.draft.sentences), worded_by="decoder")
         return replace(compose(assessment, self._template), worded_by="fallback")
 

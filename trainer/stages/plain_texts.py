@@ -27,7 +27,7 @@ from kgrrg_sdk.writing.plan import plan_of, urgency
 _MOST_REPORTS = 20_000
 _PRACTICE_PER_REPORT = 1.0
 _UNSEEN = 0.2  # reports, that a wording which none has counts for
-_JOINING = 6.0
+_JOINING = 6.0  # how much likelier a sentence is for each further finding in it
 _DETAIL = re.compile(r"left|right|bilateral|small|large|borderline|(?:mild|moderate|severe)(?:ly)?")
 
 

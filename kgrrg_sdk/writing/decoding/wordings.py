@@ -10,14 +10,13 @@ from pathlib import Path
 from kgrrg_sdk.assessment import Assessment
 from kgrrg_sdk.report import Sentence
 from kgrrg_sdk.schema import LUNGS, Definition, Schema
-from kgrrg_sdk.template import ENGLISH, Template, is_standard
-from kgrrg_sdk.writing.plan import Plan, cleared
+from kgrrg_sdk.template import Template, is_standard
+from kgrrg_sdk.writing.plan import ALSO_NAMED, Plan, cleared
 from kgrrg_sdk.writing.sentences import denial_of, has_own_denial, sentences_for
 
 _WORDINGS = tomllib.loads((Path(__file__).parents[2] / "wordings.toml").read_text("utf-8"))
 _JOINED = [Sentence(own["text"], tuple(own["denies"])) for own in _WORDINGS.pop("joined")]
 _FIXED, _VARIED = Template(), Template(phrases=_WORDINGS)
-_NAMED = ENGLISH["denials"]["named"]
 _CHOICE = re.compile(r"<([^<>]*)>")
 _MOST_LISTED = 4  # findings. Any more have too many orders, and no report lists them.
 
@@ -31,8 +30,9 @@ def wordings_of(plan: Plan, assessment: Assessment, by_section: bool = False) ->
         elif point.call != "absent":
             wordings += sentences_for(point, assessment, _VARIED)
         else:
-            clear = tuple(name for name in cleared(point.names, assessment) if name not in _NAMED)
-            wordings += [Sentence(_VARIED.sentence("clear"), clear)] * bool(clear)
+            clear = tuple(name for name in cleared(point.names, assessment) if name not in ALSO_NAMED)
+            if clear:
+                wordings.append(Sentence(_VARIED.sentence("clear"), clear))
             denied.append(tuple(name for name in point.names if name not in clear))
     return wordings + [
         own for names in (denied if by_section else [sum(denied, ())]) for own in _denials(names, schema)

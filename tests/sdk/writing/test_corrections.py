@@ -57,7 +57,7 @@ def test_another_side_takes_the_box_away_and_a_severity_does_not(critical):
         for change in ({"side": "left"}, {"severity": "large"})
     )
     assert (moved.impression, moved.assessment["pneumothorax"].regions) == ("Left pneumothorax.", ())
-    assert graded.impression == "Large right upper zone pneumothorax."
+    assert graded.impression == "Large right pneumothorax."
     assert graded.assessment["pneumothorax"].regions
 
 
@@ -148,7 +148,6 @@ def test_a_place_is_read_from_the_readers_words(critical, sentence, side, zone, 
         True,
         "critical",
     )
-    assert ("ight upper zone" in edited.impression) == (side == "right")
 
 
 @pytest.mark.parametrize(
@@ -234,9 +233,7 @@ def test_the_other_side_may_be_added_and_a_full_stop_left_out(critical):
     both = critical.edited(f"{critical.text} There is a new large left pneumothorax.")
     assert (STATED in both.text, both.impression) == (True, "Bilateral pneumothoraces.")
     assert rewritten(critical, "L PTX").findings[-3:] == rewritten(critical, "L PTX.").findings[-3:]
-    assert (
-        critical.edited("Large left pneumothorax.", "Right pneumothorax.").assessment["pneumothorax"].unread
-    )
+    assert critical.edited("Large left pneumothorax.", "Right PTX.").assessment["pneumothorax"].unread
 
 
 def test_a_readers_detail_is_never_rewritten(critical):

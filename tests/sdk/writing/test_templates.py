@@ -22,10 +22,10 @@ def test_a_draft_and_its_corrections_are_in_the_templates_language_also_after_sa
     findings = [EFFUSION, *absent("pneumothorax", "cardiomegaly")]
     report = Reporter("none", template=GERMAN).generate(film(), findings=findings)
     assert report.text == (
-        "Kleiner Pleuraerguss im linken Unterfeld. Nicht nachweisbar: Pneumothorax. Das Herz ist normal groß."
+        "Kleiner Pleuraerguss links. Nicht nachweisbar: Pneumothorax. Das Herz ist normal groß."
     )
     assert (report.impression, report.technique) == (
-        "Kleiner Pleuraerguss im linken Unterfeld.",
+        "Kleiner Pleuraerguss links.",
         "Aufnahme: PA.",
     )
     assert b"Deutsch" in formats.to_sr(report, film())

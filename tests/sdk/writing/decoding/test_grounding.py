@@ -21,6 +21,7 @@ from kgrrg_sdk.runtime.interface import TOP_K, Candidates, FusionInput, Rows
 from kgrrg_sdk.runtime.self_check import stored_check
 from kgrrg_sdk.schema import KNOWN
 from kgrrg_sdk.services.metrics import Metrics
+from kgrrg_sdk.template import Denial
 from kgrrg_sdk.text.sentences import split_sentences
 from kgrrg_sdk.text.vocabulary import END
 from kgrrg_sdk.writing.decoding.decoder import Searches, decode
@@ -201,3 +202,57 @@ def test_a_routine_draft_reads_as_a_normal_report(chest):
     assert "are clear." in report.text
     assert "Not assessed: bones, " in to_text(report)
     assert "emphysema" not in to_text(report)
+
+
+@pytest.mark.parametrize("added", ["Mild pulmonary edema.", "Emphysema.", "Left consolidation."])
+def test_the_lungs_are_not_clear_beside_a_readers_disease(reporter, chest, added):
+    with seeing():
+        normal = reporter.generate(chest)
+    assert ["clear" in own.text for own in (normal, normal.edited(text=f"{normal.text} {added}"))] == [
+        True,
+        False,
+    ]
+
+
+def test_nor_in_a_sites_words():
+    denied = [Finding(name, "absent") for name in ("lung_lesion", "opacity", "edema", "atelectasis")]
+    site = Template(denials=(Denial("The lung fields are clear.", tuple(own.name for own in denied)),))
+    texts = [
+        compose(Assessment((*denied, *more), MODEL.findings.schema), site).text
+        for more in ([], [Finding("emphysema", "present")])
+    ]
+    assert ["clear" in text for text in texts] == [True, False]
+
+
+def test_a_denial_that_clear_lungs_imply_may_be_deleted(reporter, chest):
+    with seeing():
+        normal = reporter.generate(chest)
+    text = " ".join(
+        own.text for own in normal.sentences if not {"edema", "consolidation"}.issuperset(own.findings)
+    )
+    edited = normal.edited(text=text)
+    assert (text != normal.text, edited.text, edited.priority) == (True, text, "routine")
+
+
+def test_the_drafts_own_likely_is_no_hedge_of_a_readers(reporter, chest):
+    report = reporter.generate(chest)
+    report = replace(report, draft=compose(linked(True), Template()))
+    edited = report.edited(text=report.text.replace("Small right pleural", "Large right pleural"))
+    assert [(f.name, f.severity) for f in edited.findings if f.edited] == [("effusion", "large")]
+
+
+def test_the_impression_gives_a_cause_no_place_that_it_lacks():
+    findings = [
+        replace(f, side=None) if f.name == "atelectasis" else f
+        for f in map(linked(True).__getitem__, ("opacity", "atelectasis"))
+    ]
+    draft = compose(Assessment(tuple(findings), MODEL.findings.schema), Template())
+    assert draft.impression == "Right basilar opacity, likely atelectasis."
+
+
+def test_a_mass_has_its_own_sentence_and_a_vendors_shadows_share_one():
+    place = {"side": "right", "zone": "lower"}
+    findings = [Finding(name, "present", **place) for name in ("opacity", "atelectasis", "lung_lesion")]
+    assert compose(Assessment(tuple(findings), MODEL.findings.schema), Template()).text == (
+        "Right basilar lung nodule or mass. Right basilar opacity with atelectasis."
+    )
