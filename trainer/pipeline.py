@@ -62,7 +62,7 @@ def train(
     + ".curves". `start_from` is a checkpoint to fine-tune, with a `config` from `kgrrg.trainer.start.settings_of`.
     `graph` is a table of triplets to use in place of the mined ones. `keep_checks` keeps the orientation network
     and the segmenter of `start_from`, which a large set would otherwise teach anew. `prune` is the share of
-    its image networks' hidden channels to drop first.
+    its image encoder's hidden channels to drop first.
     """
     CHECKPOINT.check_writable(output)
     data = with_panels_held_out(data if isinstance(data, DataSet) else DataSet.joined(data))
@@ -305,8 +305,11 @@ def _fit_segmenter(model: ReportModel, inputs: DecoderInputs) -> SegmenterHead |
         return with_child_threshold(
             kept, model.segmenter.to(accelerator().device), training, validation, inputs.films
         )
+    first = model.vision
+    if trainer.config.vision.hidden_share < 1 and start and start.checkpoint.model.segmenter:
+        first = start.checkpoint.model.segmenter.encoder  # A pruned encoder is too narrow to start it.
     model.segmenter, head = train_segmenter(
-        training, validation, model.vision, inputs.films, trainer.config, trainer.workspace
+        training, validation, first, inputs.films, trainer.config, trainer.workspace
     )
     return head
 

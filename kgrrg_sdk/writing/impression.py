@@ -1,6 +1,6 @@
 """What a draft concludes, and its sentence on the heart's ratio."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from kgrrg_sdk.assessment import Assessment, Measurements, looks_enlarged
@@ -50,9 +50,8 @@ def impression_of(assessment: Assessment, template: Template) -> list[Sentence]:
 
 def conclusions_on(names: Collection[str], assessment: Assessment, template: Template) -> list[Sentence]:
     """What the impression says of just these findings."""
-    points = [point for point in plan_of(assessment, names) if point.call != "absent"]
-    said = []
-    for point in _with_heart_failure_joined(points, assessment):
+    positives, said = {name for name in names if assessment[name].present or assessment[name].hedged}, []
+    for point in _with_heart_failure_joined(plan_of(assessment, positives) if positives else (), assessment):
         point = _diagnosed(point, assessment)
         lead = assessment[point.names[0]]
         key = "not_excluded" if not lead.present else "possible_impression" if lead.hedged else "impression"
@@ -77,7 +76,7 @@ def ratio_in_words(measurements: Measurements, template: Template, is_enlarged: 
     )
 
 
-def _with_heart_failure_joined(points: list[Point], assessment: Assessment) -> list[Point]:
+def _with_heart_failure_joined(points: Sequence[Point], assessment: Assessment) -> Sequence[Point]:
     """A large heart and wet lungs are one conclusion."""
     alone = {point.names[0]: point for point in points if point.call == "present" and not point.findings[1:]}
     heart, lungs = alone.get(CARDIOMEGALY), alone.get(_EDEMA)

@@ -39,10 +39,12 @@ Plan = tuple[Point, ...]
 def plan_of(assessment: Assessment, only: Collection[str] | None = None, by_section: bool = False) -> Plan:
     """In order of `urgency`. It may be of `only` some findings, or keep each sentence within a section."""
     schema, denied = assessment.schema, usual_denials(assessment)
-    findings = [assessment[name] for name in assessment.calls if only is None or name in only]
+    asked = (assessment[name] for name in assessment.calls if only is None or name in only)
+    findings = [f for f in asked if f.present or f.hedged or f.name in denied]
     points: list[Point] = []
     for section in dict.fromkeys([*SECTIONS, *(finding.section for finding in schema)]):
-        own = [finding for finding in findings if schema[finding.name].section == section]
+        if not (own := [finding for finding in findings if schema[finding.name].section == section]):
+            continue
         points += _statements([f for f in own if f.present], section, schema)
         points += (Point(f.call, section, (f.name,)) for f in own if f.hedged and not f.present)
         if names := tuple(f.name for f in own if f.name in denied):

@@ -24,11 +24,12 @@ from fastapi.testclient import TestClient
 
 import kgrrg_sdk
 from commands import run, succeed
-from dicom_files import REAL_CHEST, save_dicom
+from dicom_files import real_chest_at_half_size, save_dicom
 from kgrrg import cli
 from kgrrg.trainer.config import PRESETS
+from kgrrg_sdk.imaging.reading import read_image
 from kgrrg_sdk.services import Node, NodeSettings, create_app
-from phantoms import frontal, write_data_set
+from phantoms import frontal, with_fluid, write_data_set
 
 #: The one kind of fact that a later release may drop, and may not add.
 REQUIRES = "requires "
@@ -126,6 +127,13 @@ def commands(app):
         yield f"kgrrg {name}".strip(), facts
 
 
+def _with_a_side(folder):
+    """A real chest with fluid drawn on it, so that some finding has a side and a zone."""
+    film = read_image(real_chest_at_half_size())
+    film = with_fluid((film - film.min()) / np.ptp(film), "right")
+    return save_dicom(folder / "real.dcm", film, ViewPosition="PA")
+
+
 def outputs(stored):
     """The keys of each JSON output, and the attributes of what the calls return."""
     model = "--model", stored / "bundle"
@@ -133,7 +141,17 @@ def outputs(stored):
     refused = save_dicom(stored / "ct.dcm", frontal(np.random.default_rng(0)), Modality="CT")
     data = write_data_set(stored / "data", (("train", 4), ("val", 4), ("test", 4)))
     for subject, *arguments in (
-        ("a draft", "generate", REAL_CHEST, "--style", "free", "--device", "cpu", "--format", "json"),
+        (
+            "a draft",
+            "generate",
+            _with_a_side(stored),
+            "--style",
+            "free",
+            "--device",
+            "cpu",
+            "--format",
+            "json",
+        ),
         ("a refusal", "generate", refused, *model, "--device", "cpu", "--format", "json"),
         ("FHIR", "generate", dicom, *model, "--device", "cpu", "--format", "fhir"),
         ("doctor", "doctor", *model, "--format", "json"),
@@ -153,7 +171,7 @@ def service(stored):
         yield "a Node", _attributes(node) + [f"counts {state}" for state in node.counts()]
         app = create_app(reporter, node=node)
         client = TestClient(app, base_url="http://127.0.0.1", client=("127.0.0.1", 50000))
-        image = REAL_CHEST.read_bytes()
+        image = _with_a_side(stored).read_bytes()
         for subject, answer in {
             "health": client.get("/health"),
             "a draft": client.post("/v1/reports", files={"files": image}),

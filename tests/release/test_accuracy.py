@@ -14,7 +14,7 @@ from kgrrg_sdk import Reporter
 from phantoms import frontal
 
 WORDS = {
-    "cardiomegaly": r"cardiomegaly|heart.* enlarged|enlarged heart",
+    "cardiomegaly": r"cardiomegaly|(heart|cardiac silhouette).* enlarged|enlarged heart",
     "opacity": r"opacit",
     "edema": r"edema",
     "atelectasis": r"atelecta",

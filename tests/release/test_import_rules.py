@@ -55,8 +55,8 @@ LAYERS = [
     *(
         "given",
         "bundle",
-        "runtime",
         "text",
+        "runtime",
         "imaging",
         "studies",
         "knowledge",

@@ -7,6 +7,7 @@ from PIL import Image, ImageFilter
 from dicom_files import dicom_bytes, twelve_bit
 from kgrrg_sdk import Reporter
 from kgrrg_sdk.formats import to_text
+from phantoms import with_fluid
 
 SIDES = {"right": (0.0, 0.47), "left": (0.53, 1.0)}  # where each lies across an upright film
 
@@ -15,14 +16,6 @@ SIDES = {"right": (0.0, 0.47), "left": (0.53, 1.0)}  # where each lies across an
 def reporter():
     """Drawn fluid is only somewhat like the real thing."""
     return Reporter(device="cpu", operating_point="sensitive")
-
-
-def with_fluid(chest, side):
-    """The lower part of one lung, white as a large effusion makes it."""
-    y, x = np.mgrid[0 : 1 : 1j * chest.shape[0], 0 : 1 : 1j * chest.shape[1]]
-    outward = (0.5 - x) if side == "right" else (x - 0.5)
-    cover = np.clip((y - 0.5 + 1.2 * outward**2) / 0.08, 0, 1) * np.clip(outward / 0.05, 0, 1)
-    return chest + cover * (np.quantile(chest, 0.95) - chest).clip(0)
 
 
 def upright(film):

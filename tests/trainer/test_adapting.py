@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 import shutil
 from dataclasses import replace
 
@@ -29,6 +28,8 @@ from kgrrg_sdk.bundle.contents import Bundle
 from kgrrg_sdk.formats import to_fhir, to_html, to_sr, to_text
 from kgrrg_sdk.imaging.reading import read_image
 from kgrrg_sdk.knowledge.base import KnowledgeBase
+from kgrrg_sdk.text.labeller import sentence_claims
+from kgrrg_sdk.text.sentences import split_sentences
 
 
 def write_table(folder, count, normal="The pulmonary vasculature is normal.", **columns):
@@ -207,7 +208,10 @@ def test_a_site_adds_25_findings_without_reports_and_loses_none_of_the_parents(
     for number, expected in enumerate([[], ["sign y"], ["sign x"], ["sign x", "sign y"]]):
         image = save_dicom(tmp_path / "film.dcm", read_image(tmp_path / f"{number}.png") / 255)
         report = reporter.generate(image, force=True)
-        assert re.findall(r"(sign \w) noted", report.text.lower()) == expected
+        stated = {
+            n for own in split_sentences(report.text) for n in sentence_claims(own, report.schema).asserted
+        }
+        assert sorted(name.replace("_", " ") for name in stated if name in tiny.SIGNS) == expected
         assert [
             f.name.replace("_", " ")
             for f in report.findings[old:]

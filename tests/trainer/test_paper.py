@@ -81,7 +81,7 @@ def test_the_bundle_drafts_and_retrieves_as_torchxrayvision_does(paper_run):
         from torchxrayvision import models
 
     if importlib.util.find_spec("tensorrt_rtx"):
-        assert len(list((paper_run / "bundle").glob("*.engine"))) == 6
+        assert len(list((paper_run / "bundle").glob("*.engine"))) == 2 * 6  # Turing has its own.
     study, bundle = load_iu(paper_run / "iu").split("test")[0], Bundle(paper_run / "bundle")
     report = Reporter(paper_run / "bundle", "cpu").generate(study.views[:1], force=True)
     assert report.model == "mine"

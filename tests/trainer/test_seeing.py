@@ -144,11 +144,10 @@ def test_a_pruned_model_is_smaller_and_imitates_the_first(table, config, tmp_pat
         tmp_path / "pruned",
         config,
         start_from=tmp_path / "first",
-        keep_checks=True,
         prune=0.5,
     )
     first, pruned = (load_checkpoint(tmp_path / name).model for name in ("first", "pruned"))
-    for part in ("vision.backbone", "vision.high_res", "segmenter"):
+    for part in ("vision.backbone", "vision.high_res"):
         before, after = (
             sum(p.numel() for p in own.get_submodule(part).parameters()) for own in (first, pruned)
         )

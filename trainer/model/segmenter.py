@@ -32,7 +32,8 @@ class Segmenter(nn.Module):
             config = replace(PRESETS["compact"].vision, image_size=config.image_size, low_res_shrink=shrink)
         self.shrink = config.low_res_shrink
         plain = replace(config, image_size=config.image_size // self.shrink, places=False, low_res_shrink=1)
-        self.encoder = VisionEncoder(plain, len(TRAITS), pretrained)
+        # It is never pruned: that made it worse at seeing mirrored films and children.
+        self.encoder = VisionEncoder(replace(plain, hidden_share=1.0), len(TRAITS), pretrained)
         backbone = self.encoder.backbone
         channels = [
             c for c, s in zip(channels_of(backbone), strides_of(backbone), strict=True) if s >= _ORGAN_STRIDE

@@ -14,13 +14,11 @@ from torch.nn import functional as F
 
 from kgrrg.trainer.checkpoint import Checkpoint, round_as_stored
 from kgrrg.trainer.data.study import DataSet
-from kgrrg.trainer.engine.workspace import Tensors, Workspace, seed_stage
+from kgrrg.trainer.engine.workspace import Tensors, Workspace
 from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.model.narrowing import blocks_of, keep_channels, width_at
 from kgrrg.trainer.model.network import ReportModel
-from kgrrg.trainer.model.pooling import block_means
 from kgrrg.trainer.stages.images import load_images
-from kgrrg.trainer.stages.segmenter_batches import load_segmenter_batch
 
 _STUDIES = 256
 _BATCH, _MOST_CELLS = 16, 400  # of each image, since neighbours say much the same
@@ -28,7 +26,7 @@ _RIDGE, _GATE_RIDGE = 1e-4, 0.1  # as shares of the mean variance. A gate has on
 
 
 def pruned(given: Checkpoint, dropped: float, data: DataSet, workspace: Workspace) -> Checkpoint:
-    """`given`, without that share of its image networks' hidden channels. Raises `DataError`."""
+    """`given`, without that share of its image encoder's hidden channels. Raises `DataError`."""
     record, model, vision = given.record, given.model, given.record.config.vision
     if vision.hidden_share < 1 or not blocks_of(model.vision.backbone):
         raise DataError("--prune needs a model with a MobileNet or an EfficientNet that has not been pruned")
@@ -43,10 +41,6 @@ def pruned(given: Checkpoint, dropped: float, data: DataSet, workspace: Workspac
         films = images.take([path for study in sample for path in study.views])
         for branch in filter(None, (own.vision, own.vision.high_res)):
             prune(branch.backbone, 1 - dropped, branch.shrunk(films))
-        if own.segmenter:  # It must go on seeing faults, which sound films do not show.
-            seed_stage(config.seed, "pruning")
-            spoilt = load_segmenter_batch(vision.image_size, 3 * sample).images
-            prune(own.segmenter.encoder.backbone, 1 - dropped, block_means(spoilt, own.segmenter.shrink))
         round_as_stored(own)
         return {name: tensor.contiguous() for name, tensor in own.state_dict().items()}
 

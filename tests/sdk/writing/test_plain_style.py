@@ -117,7 +117,12 @@ def test_a_finding_that_is_not_assessed_has_no_effect(reporter, chest):
             normal = reporter.generate(chest, style=style)
         with seeing(*hidden):
             other = reporter.generate(chest, style=style)
-        assert (other.text, other.impression, other.priority) == (normal.text, normal.impression, "routine")
+        # The words may differ, since the knowledge is retrieved by every probability.
+        assert (label_report(other.text), other.impression, other.priority) == (
+            label_report(normal.text),
+            normal.impression,
+            "routine",
+        )
         assert [f.name for f in other.findings if f.present] == ["no_finding"]
 
 

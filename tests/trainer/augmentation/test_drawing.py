@@ -57,5 +57,7 @@ def test_a_nodule_is_drawn_only_where_its_label_and_mark_can_be_true(chest, tmp_
     with_one = (batch.targets[:, NODULE] == 1).nonzero()[:, 0].tolist()
     assert bool(with_one) == (is_frontal and label == 0)
     assert batch.marked.tolist() == [[row, NODULE] for row in with_one]
-    assert 20 < batch.targets[:, DEVICES].isnan().sum() < 60
+    devices = batch.targets[:, DEVICES]
+    assert 20 < (devices != 0).sum() < 60
+    assert (devices.isnan().any(), (devices == 1).any()) == (True, True)  # A wire alone may go unreported.
     assert targets.nansum() == 0
