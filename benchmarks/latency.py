@@ -101,7 +101,7 @@ def main() -> None:
     )
     result = {
         "ms": {
-            name: {stage: spread([run[stage] for run in runs[1:]]) for stage in runs[0]}
+            name: {stage: spread([run.get(stage, 0) for run in runs[1:]]) for stage in runs[0]}
             for name, runs in stages.items()
         },
         "shipped_over_the_papers_model": ratio(times["paper_eager_as_many_tokens"], times["shipped_sdk"]),
@@ -109,7 +109,10 @@ def main() -> None:
         "share_of_reading_retrieval_and_glue": round(
             float(
                 np.median(
-                    [1 - sum(run[s] for s in _GRAPH_STAGES) / run["total"] for run in stages["shipped_sdk"]]
+                    [
+                        1 - sum(run.get(s, 0) for s in _GRAPH_STAGES) / run["total"]
+                        for run in stages["shipped_sdk"]
+                    ]
                 )
             ),
             3,

@@ -61,7 +61,8 @@ def main() -> None:
         reporter.generate(study.views, force=True) for study in load_iu(options.data).split("test")[:100]
     ]
     taken = {
-        stage: float(np.median([r.timings_ms[stage] for r in reports])) for stage in reports[0].timings_ms
+        stage: float(np.median([r.timings_ms.get(stage, 0) for r in reports]))
+        for stage in reports[0].timings_ms
     }
     with tempfile.TemporaryDirectory() as folder:
         chest(FULL_SIZE).save_as(path := Path(folder, "large.dcm"))

@@ -19,7 +19,6 @@ from kgrrg_sdk.runtime.interface import (
     Rows,
 )
 from kgrrg_sdk.runtime.onnx_runtime import Session, cpu_session, onnxruntime
-from kgrrg_sdk.runtime.parallel import parallel_map, worker_count
 
 # Every step reads the whole cache, so it grows only as it fills.
 _MORE_SLOTS = 48
@@ -44,13 +43,15 @@ class CpuBackend:
         self._on_one_thread = {name for name, graph in self._graphs.items() if len(graph) < _SMALL_GRAPH}
         self._on_one_thread |= {"fusion", "decoder_step"} if width <= _NARROW else set()
         self._sessions: dict[tuple[str, int | None, int], Session] = {}
-        self._load_all()
+        for name in self._graphs:
+            self._load(name)
 
     def with_threads(self, threads: int) -> "CpuBackend":
         """See `Backend`. Two threads never finish one graph in half the time, so sharing out does more in all."""
         share = copy.copy(self)
         share._threads = threads
-        share._load_all()
+        for name in self._graphs:
+            share._load(name)
         return share
 
     def run(self, graph: str, inputs: Arrays) -> Arrays:
@@ -71,10 +72,6 @@ class CpuBackend:
             zip(names, map(np.concatenate, zip(*fused, strict=True)) if fused[1:] else fused[0], strict=True)
         )
         return nullcontext(CpuDecoding(self._session("decoder_step"), self._signature, memory, len(studies)))
-
-    def _load_all(self) -> None:
-        """Loading frees Python's lock, so the cores share it."""
-        list(parallel_map(self._load, self._graphs, worker_count(self._threads)))
 
     def _load(self, graph: str) -> None:
         self._session(graph)
