@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Self, cast, get_args
 
 from kgrrg_sdk.bundle.contents import DEFAULT_BUNDLE, Bundle
@@ -31,10 +32,11 @@ from kgrrg_sdk.runtime.batcher import Batcher
 from kgrrg_sdk.runtime.choice import choose_device
 from kgrrg_sdk.runtime.interface import MAX_BEAM, Backend
 from kgrrg_sdk.runtime.parallel import batches_of, even_sizes, parallel_map, usable_cores, worker_count
-from kgrrg_sdk.schema import STANDARD
+from kgrrg_sdk.schema import NO_FINDING, STANDARD
 from kgrrg_sdk.settings import SHORT_TEXT, Codes, SiteChoices
 from kgrrg_sdk.studies.files import StudyFiles, UnusableFile
 from kgrrg_sdk.template import Template
+from kgrrg_sdk.text.labeller import mention_test
 from kgrrg_sdk.version import __version__
 from kgrrg_sdk.writing.site_template import checked_template
 
@@ -95,8 +97,10 @@ class Reporter:
         self.classifier, self._threads = classifier, int(threads or usable_cores())
         self.findings_by = _checked_name(findings_by or (classifier and name_of(classifier)))
         # Importing pydicom takes as long as loading the graphs, which leaves Python's lock free meanwhile.
+        if model != NO_MODEL:  # This needs the lock, so it goes first.
+            importlib.import_module("kgrrg_sdk.runtime.cpu")
         with ThreadPoolExecutor(1) as pool:
-            imported = pool.submit(importlib.import_module, "kgrrg_sdk.pipeline")
+            imported = pool.submit(_imported_pipeline)
             backend, bundle, self.device_reason = _opened(
                 model, device, threads and int(threads), expect_hash
             )
@@ -361,6 +365,12 @@ class Reporter:
         if (pipeline := self._pipeline) is None:
             raise KgrrgError("this Reporter is closed")
         return pipeline
+
+
+def _imported_pipeline() -> ModuleType:
+    pipeline = importlib.import_module("kgrrg_sdk.pipeline")
+    mention_test(NO_FINDING, STANDARD)  # which compiles the patterns that a first draft would wait for
+    return pipeline
 
 
 def _opened(

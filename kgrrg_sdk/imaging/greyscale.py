@@ -70,7 +70,7 @@ def _grey(stored: NDArray[Any], dataset: Dataset, opening: Mask | None, warnings
         return shrink(np.concatenate(strips))
     # Padding is a code, and cannot be averaged.
     if max(stored.shape) >= 2 * WORKING_SIDE and not has_padding:
-        strips = np.array_split(shrink(stored), 16)
+        strips = np.array_split(shrink(stored), 4)
         return np.concatenate([chain(strip.astype(np.float64)) for strip in strips])
     # Run the chain once for each possible value, not for each pixel.
     unsigned = f"u{stored.itemsize}"
@@ -97,7 +97,7 @@ def _modality_transform(dataset: Dataset) -> Transform:
     if dataset.get("ModalityLUTSequence"):
         return _lookup(dataset.ModalityLUTSequence[0], dataset)
     slope, intercept = number_of(dataset, "RescaleSlope") or 1, number_of(dataset, "RescaleIntercept") or 0
-    return lambda values: values * slope + intercept
+    return (lambda values: values) if (slope, intercept) == (1, 0) else lambda values: values * slope + intercept
 
 
 def _choose_voi(sample: Values, dataset: Dataset, warnings: list[Notice]) -> Transform:

@@ -18,7 +18,7 @@ _FLAT_SPREAD = 0.02  # of the image's range
 _MARKER_SHARE = 0.04  # of each end of a line's values, so that a label on a border does not save it
 _SMALLEST_CROP = 0.15  # of each side
 _BINS = 256
-_STRIP = 32
+_STRIP, _SHRUNK_STRIP = 32, 128  # rows
 
 #: The rows and columns of a part of an image.
 Window = tuple[slice, slice]
@@ -74,21 +74,26 @@ def shrink(image: NDArray[Any]) -> Pixels:
     rows, columns = (max(1, side // WORKING_SIDE) for side in image.shape)
     if rows == columns == 1:
         return np.ascontiguousarray(image, np.float32)
-    # In strips that stay in the cache: fresh memory for the whole image in floats costs more than the sums.
-    strips = (image[start : start + _STRIP * rows] for start in range(0, len(image), _STRIP * rows))
-    return np.concatenate([_mean_rows(_mean_rows(strip, rows).T, columns).T for strip in strips])
+    # In a few strips: fresh memory for the whole image costs more than the sums, and so do many small calls.
+    strips = (image[start : start + _SHRUNK_STRIP * rows] for start in range(0, len(image), _SHRUNK_STRIP * rows))
+    return np.concatenate([_block_means(strip, rows, columns) for strip in strips])
 
 
-def _mean_rows(image: NDArray[Any], count: int) -> Pixels:
-    # Most films' sums fit in 16 bits, where they are just as exact and three times as quick.
-    is_narrow = image.dtype.kind == "u" and image.itemsize <= 2 and int(image.max()) * count < 2**16
-    sums: NDArray[Any] = image[::count].astype(np.uint16 if is_narrow else np.float32)
-    for offset in range(1, count):
-        part = image[offset::count]
-        sums[: len(part)] += part
-    sums = sums.astype(np.float32, copy=False)
-    sums[:-1] /= count
-    sums[-1] /= len(image) % count or count
+def _block_means(image: NDArray[Any], rows: int, columns: int) -> Pixels:
+    # Most films' sums fit in 16 bits, where they are just as exact and five times as quick.
+    is_narrow = image.dtype.kind == "u" and image.itemsize <= 2 and int(image.max()) * rows < 2**16
+    kind, (height, width) = np.uint16 if is_narrow else np.float32, image.shape
+    whole = height - height % rows
+    down = image[:whole].reshape(-1, rows, width).sum(axis=1, dtype=kind)
+    if whole < height:
+        down = np.concatenate([down, image[whole:].sum(axis=0, dtype=kind, keepdims=True)])
+    sums: Pixels = down[:, ::columns].astype(np.float32)
+    for offset in range(1, columns):
+        part = down[:, offset::columns]
+        sums[:, : part.shape[1]] += part
+    widths = np.arange(width, 0, -columns, dtype=np.float32).clip(max=columns)
+    sums[:-1] /= rows * widths
+    sums[-1] /= (height % rows or rows) * widths
     return sums
 
 

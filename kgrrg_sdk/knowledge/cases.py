@@ -79,7 +79,7 @@ class CaseSearch:
         start = max(0, min(len(rows) - _WINDOW, int(np.searchsorted(own, logits[label])) - _WINDOW // 2))
         rows, gaps = rows[start : start + _WINDOW], own[start : start + _WINDOW] - logits[label]
         moved = self.cases.case_places[rows, label] / 255 - places[label]
-        distances = (gaps / _OWN_SCALE) ** 2 + (moved**2).sum(axis=1) / _PLACE_SCALE**2
+        distances = (gaps / _OWN_SCALE) ** 2 + (moved[:, 0] ** 2 + moved[:, 1] ** 2) / _PLACE_SCALE**2
         if related:
             others = self.cases.case_logits[rows][:, related] - logits[list(related)]
             distances += (others**2).mean(axis=1) / _RELATED_SCALE**2

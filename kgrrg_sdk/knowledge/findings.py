@@ -89,8 +89,8 @@ class FindingKnowledge:
             graph.triplets.T,
         )
         usable = ~(denied[sources] | denied[targets]) & (relations != _MODIFY)
-        own, ends = np.zeros_like(denied), np.union1d(sources[usable], targets[usable])
-        own[ends] = [mentions(entities[end]) for end in ends.tolist()]
+        own, ends = np.zeros_like(denied), list({*sources[usable].tolist(), *targets[usable].tolist()})
+        own[ends] = [mentions(entities[end]) for end in ends]
         rows = np.flatnonzero(usable & (own[sources] | own[targets])).tolist()
         found = ((graph.triplet(row), int(graph.triplet_counts[row])) for row in rows)
         # An effusion that is pericardial is not the finding.

@@ -19,7 +19,6 @@ from kgrrg_sdk.perception.localisation import peaks_of, with_places
 from kgrrg_sdk.perception.networks import Networks
 from kgrrg_sdk.perception.views import Candidate, Selection
 from kgrrg_sdk.report import OperatingPoint, View
-from kgrrg_sdk.runtime.interface import Arrays
 from kgrrg_sdk.schema import HEART, NO_FINDING, Schema
 
 
@@ -52,12 +51,10 @@ def read_frontals(selections: Sequence[Selection], networks: Networks) -> list[l
     """For each study, the reading of its best frontal and then of each further one."""
     model, shares = networks.bundle.model, np.array(networks.bundle.manifest.high_res_shares, np.float32)
     frontals = [own for chosen in selections for own in (chosen.best[0], *chosen.further)]
-
-    def run(graph: str, chosen: Sequence[Candidate]) -> dict[Candidate, Arrays]:
-        return dict(zip(chosen, networks.run(graph, [own.checked.frame for own in chosen]), strict=True))
-
-    high_res, retrieved = run(HIGH_RES_GRAPH, frontals), run(RETRIEVER_GRAPH, frontals)
-    segmented = run(SEGMENTER_GRAPH, [own for own in frontals if own.is_frontal_chest])
+    chests = [own for own in frontals if own.is_frontal_chest]
+    wanted = {HIGH_RES_GRAPH: frontals, SEGMENTER_GRAPH: chests, RETRIEVER_GRAPH: frontals}
+    ran = networks.run_all({name: [own.checked.frame for own in chosen] for name, chosen in wanted.items()})
+    high_res, segmented, retrieved = (dict(zip(wanted[name], ran[name], strict=True)) for name in wanted)
 
     def reading(frontal: Candidate, laterals: Sequence[Candidate]) -> Reading:
         coarse, fine, film = frontal.checked.features, high_res[frontal], Film()

@@ -1,6 +1,6 @@
 """Run a bundle's image graphs on films, each with the input that the manifest gives it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +11,7 @@ from kgrrg_sdk.bundle.manifest import ORIENTATION_GRAPH, ImageInput
 from kgrrg_sdk.geometry import Geometry
 from kgrrg_sdk.imaging.preprocess import network_input
 from kgrrg_sdk.runtime.interface import Arrays, Backend
+from kgrrg_sdk.runtime.parallel import map_in_pairs
 from kgrrg_sdk.runtime.stopwatch import Stopwatch
 
 
@@ -45,12 +46,25 @@ class Networks:
 
     def run(self, name: str, frames: Sequence[Frame]) -> list[Arrays]:
         """The graph's outputs for each frame. They are empty if the bundle has no such graph."""
+        return self.run_all({name: frames})[name]
+
+    def run_all(self, wanted: Mapping[str, Sequence[Frame]]) -> dict[str, list[Arrays]]:
+        """The same for several graphs, which may then run side by side."""
+        paired = [name for name in wanted if name in self.backend.paired]
+        with self.stopwatch.stage("gate" if ORIENTATION_GRAPH in wanted else "vision"):
+            outputs = {name: [] if name in paired else self._run(name, own) for name, own in wanted.items()}
+            names = [name for name in paired for _ in wanted[name]]
+            frames = ([frame] for name in paired for frame in wanted[name])
+            for name, own in zip(names, map_in_pairs(self._run, names, frames), strict=True):
+                outputs[name] += own
+        return outputs
+
+    def _run(self, name: str, frames: Sequence[Frame]) -> list[Arrays]:
         if not (frames and (graph := self.bundle.manifest.graphs.get(name)) and graph.image):
             return [{} for _ in frames]
-        with self.stopwatch.stage("gate" if name == ORIENTATION_GRAPH else "vision"):
-            shape = graph.inputs["pixels"].sized({"batch": len(frames), "views": 1})
-            pixels = np.stack([frame.as_input(graph.image) for frame in frames]).reshape(shape)
-            outputs = self.backend.run(name, {"pixels": pixels})
+        shape = graph.inputs["pixels"].sized({"batch": len(frames), "views": 1})
+        pixels = np.stack([frame.as_input(graph.image) for frame in frames]).reshape(shape)
+        outputs = self.backend.run(name, {"pixels": pixels})
         first_view = (0,) * ("views" in graph.inputs["pixels"].shape)
         return [
             {key: array[row, *first_view] for key, array in outputs.items()} for row in range(len(frames))

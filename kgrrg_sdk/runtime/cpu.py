@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
@@ -19,6 +19,7 @@ from kgrrg_sdk.runtime.interface import (
     Rows,
 )
 from kgrrg_sdk.runtime.onnx_runtime import Session, cpu_session, onnxruntime
+from kgrrg_sdk.runtime.parallel import usable_cores
 
 # Every step reads the whole cache, so it grows only as it fills.
 _MORE_SLOTS = 48
@@ -27,6 +28,8 @@ _NARROW = 256
 # ONNX Runtime keeps the memory of its largest run, and more images at once leave the cache and are slower.
 _MOST_IMAGES = 2
 _SMALL_GRAPH = 1_000_000  # bytes. Likewise too little work to share.
+# Bytes. The layers of such a graph are short, so two graphs at once end sooner than each on all the threads.
+_LIGHT_GRAPH = 8_000_000
 
 
 class CpuBackend:
@@ -36,15 +39,21 @@ class CpuBackend:
     batch_size = 4
 
     def __init__(self, bundle: Bundle, threads: int | None) -> None:
-        self._bundle, self._threads = bundle, threads
+        self._bundle, self._threads = bundle, threads or usable_cores()
         self._signature = bundle.manifest.graphs["decoder_step"]
         width = np.prod(self._signature.inputs["cache_keys_0"].sized({"batch": 1, "slots": 1}))
         self._graphs = {name: bundle.graph(name) for name in bundle.manifest.drafting_graphs}
         self._on_one_thread = {name for name, graph in self._graphs.items() if len(graph) < _SMALL_GRAPH}
         self._on_one_thread |= {"fusion", "decoder_step"} if width <= _NARROW else set()
-        self._sessions: dict[tuple[str, int | None, int], Session] = {}
+        self._light = {own for own in bundle.manifest.image_graphs if len(self._graphs[own]) < _LIGHT_GRAPH}
+        self._sessions: dict[tuple[str, int, int], Session] = {}
         for name in self._graphs:
             self._load(name)
+
+    @property
+    def paired(self) -> Collection[str]:
+        """See `Backend`."""
+        return self._light - self._on_one_thread if self._threads > 1 else ()
 
     def with_threads(self, threads: int) -> "CpuBackend":
         """See `Backend`. Two threads never finish one graph in half the time, so sharing out does more in all."""
@@ -79,8 +88,11 @@ class CpuBackend:
     def _run(self, graph: str, inputs: Arrays) -> list[Floats]:
         return self._session(graph).run(None, inputs)
 
+    def _threads_for(self, graph: str) -> int:
+        return 1 if graph in self._on_one_thread else self._threads // (1 + (graph in self.paired))
+
     def _session(self, name: str) -> Session:
-        threads = 1 if name in self._on_one_thread else self._threads
+        threads = self._threads_for(name)
         # A forked child has none of its parent's threads, only their locks, and so needs sessions of its own.
         key = name, threads, os.getpid()
         if key not in self._sessions:

@@ -1,6 +1,6 @@
 """What the rest of the SDK needs from a device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -89,6 +89,10 @@ class Backend(Protocol):
 
     device: str
     batch_size: int  # the number of studies that suits it
+
+    @property
+    def paired(self) -> Collection[str]:
+        """The graphs that take only half of the threads, so that a caller should run two images at once."""
 
     def with_threads(self, threads: int) -> "Backend":
         """The same on `threads` CPU threads a call, for callers that share out the cores."""

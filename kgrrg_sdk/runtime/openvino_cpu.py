@@ -14,7 +14,6 @@ from kgrrg_sdk.bundle.contents import Bundle
 from kgrrg_sdk.errors import DeviceError
 from kgrrg_sdk.runtime.cpu import CpuBackend
 from kgrrg_sdk.runtime.interface import Arrays
-from kgrrg_sdk.runtime.parallel import usable_cores
 
 _TELEMETRY = "openvino_telemetry"
 _SETTINGS = {
@@ -75,7 +74,7 @@ class OpenVinoBackend(CpuBackend):
             raise DeviceError(
                 "OpenVINO does not survive a fork; make the Reporter in the process that uses it"
             )
-        idle = self._idle[graph, pixels.shape, self._threads]
+        idle = self._idle[graph, pixels.shape, self._threads_for(graph)]
         with _as_device_error(f"cannot run {graph}.onnx"):
             try:
                 request = idle.pop()
@@ -86,7 +85,7 @@ class OpenVinoBackend(CpuBackend):
         return outputs
 
     def _compiled(self, graph: str, shape: tuple[int, ...]) -> Any:
-        settings = {**self._settings, "INFERENCE_NUM_THREADS": self._threads or usable_cores()}
+        settings = {**self._settings, "INFERENCE_NUM_THREADS": self._threads_for(graph)}
         model = self._core.read_model(self._graphs[graph])
         model.reshape(list(shape))
         return self._core.compile_model(model, "CPU", settings).create_infer_request()

@@ -5,6 +5,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
 from itertools import chain, repeat
 from pathlib import Path
 from typing import TypeVar
@@ -76,12 +78,23 @@ def batches_of(items: Iterable[Item], size: int, first_sizes: Iterable[int] = ()
 
 
 def map_in_pairs(function: Callable[..., Result], *columns: Iterable[object]) -> Iterator[Result]:
-    """`map` on this thread and one more, for a few items that are each too large to have many in hand."""
-    with ThreadPoolExecutor(1, "kgrrg") as helper:
-        for first, *second in batches_of(zip(*columns, strict=True), 2):
-            later = [helper.submit(function, *arguments) for arguments in second]
-            yield function(*first)
-            yield from map(Future.result, later)
+    """`map` on this thread and one more. Callers share that helper, and none waits for it to come free."""
+    for first, *second in batches_of(zip(*columns, strict=True), 2):
+        offered = None
+        with suppress(RuntimeError):  # No thread is to be had once the main one has ended.
+            offered = _helper(os.getpid()).submit(function, *second[0]) if second else None
+        try:
+            result = function(*first)
+        finally:
+            is_taken = offered and not offered.cancel()
+        yield result
+        yield from (offered.result() if offered and is_taken else function(*own) for own in second)
+
+
+@cache
+def _helper(process: int) -> ThreadPoolExecutor:
+    """It stays, since starting a thread costs a study more than it saves. A forked child needs its own."""
+    return ThreadPoolExecutor(1, "kgrrg")
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:

@@ -22,6 +22,7 @@ class EagerBackend:
 
     device = "pytorch"
     batch_size = 1
+    paired = ()
 
     def __init__(self, model: ReportModel) -> None:
         self._model = model

@@ -40,6 +40,7 @@ class GpuBackend:
     """A `Backend` whose memory is all allocated here, once. Threads share it, and take turns by the batch."""
 
     batch_size = MOST_STUDIES
+    paired = ()
 
     def __init__(self, manifest: Manifest, cuda: Cuda, executor: Executor) -> None:
         self.device = executor.device

@@ -2,7 +2,6 @@
 
 import importlib
 from functools import cache
-from importlib.metadata import Distribution
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
@@ -30,6 +29,8 @@ def installed_package() -> str:
 
 def check_card(gpu: Gpu) -> None:
     """Raises `DeviceError`, with the cure, unless the installed TensorRT serves this card and its driver."""
+    from importlib.metadata import Distribution  # only now, since every start asks for `installed_package`
+
     if gpu.age_fault:
         raise DeviceError(gpu.age_fault)
     if (name := installed_package()) == RTX and gpu.capability not in RTX_CAPABILITIES:
