@@ -4,6 +4,7 @@ import gc
 import io
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -886,6 +887,8 @@ def run() -> None:
     gc.set_threshold(200_000)
     # A thread that comes back from a graph or a socket would wait 5 ms for one that imports or writes DICOM.
     sys.setswitchinterval(0.001)
+    if set(sys.argv[1:2]) & {"export", "index", "calibrate"}:  # So that a half-written bundle is removed.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app()
     finally:

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
@@ -10,10 +11,11 @@ from typing import Any
 
 import highdicom
 from pydicom import DataElement, Dataset, dcmread
+from pydicom.charset import convert_encodings, decode_bytes, default_encoding, encode_string
 from pydicom.config import IGNORE
 from pydicom.sr.codedict import codes
 from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
-from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR
+from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR, TEXT_VR_DELIMS
 
 from kgrrg_sdk.errors import InputError, StudyError
 from kgrrg_sdk.formats.header_faults import is_uid, stored_bytes, undecodable_tags, undecodable_warning
@@ -36,6 +38,7 @@ from kgrrg_sdk.report import Report
 UNCARRIED = "the DICOM header cannot be carried into a new object"
 UTF_8 = "ISO_IR 192"
 
+_IN_ASCII = {"°": " degrees", "×": "x"}
 _PLACE = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
 
 
@@ -113,7 +116,7 @@ class Filing:
         if self._undecodable:
             _take_text_as_stored(document, next(iter(self._undecodable.values())))
         elif _overflows_in_utf_8(self._identity) and first and first.get("SpecificCharacterSet"):
-            _take_text_as_stored(document, first)
+            _take_text_as_stored(document, first, convert_encodings(first.SpecificCharacterSet))
         document.save_as(file := io.BytesIO(), enforce_file_format=True)
         return file.getvalue()
 
@@ -170,12 +173,18 @@ def _overflows_in_utf_8(who: Identity) -> bool:
     return any(len(text) <= most < len(text.encode()) for most, texts in limits.items() for text in texts)
 
 
-def _take_text_as_stored(document: Dataset, header: Dataset) -> None:
-    """Give `document` the character set of `header`, and its names and ids byte for byte. The rest is ASCII."""
+def _take_text_as_stored(document: Dataset, header: Dataset, encodings: Sequence[str] = ()) -> None:
+    """Give `document` the character set of `header`, and its names and ids byte for byte.
+
+    Other text keeps ASCII, and what those `encodings` can hold.
+    """
     for element in document.iterall():
         if element.VR in CUSTOMIZABLE_CHARSET_VR and element.VM == 1 and not str(element.value).isascii():
-            plain = str(element.value).replace("°", " degrees").replace("×", "x")
-            element.value = plain.encode("ascii", "replace").decode()
+            text = str(element.value)
+            text = text if _holds(encodings, "°") else re.sub(" ?°(?=[CF])", "° ", text)
+            element.value = "".join(
+                own if _holds(encodings, own) else _IN_ASCII.get(own, "?") for own in text
+            )
     del document.SpecificCharacterSet
     if theirs := header.get("SpecificCharacterSet"):
         document.SpecificCharacterSet = theirs
@@ -186,6 +195,16 @@ def _take_text_as_stored(document: Dataset, header: Dataset) -> None:
             setattr(document, keyword, text if is_plain else stored or text.replace("\ufffd", "?"))
     for request in document.get("ReferencedRequestSequence", []):
         request.AccessionNumber = document.AccessionNumber
+
+
+def _holds(encodings: Sequence[str], letter: str) -> bool:
+    # Where a set starts from ASCII, pydicom would write Latin-1.
+    if letter.isascii() or not encodings or (encodings[0] == default_encoding and letter <= "\xff"):
+        return letter.isascii()
+    try:
+        return decode_bytes(encode_string(letter, encodings), encodings, TEXT_VR_DELIMS) == letter
+    except UnicodeError:
+        return False
 
 
 def _valid_uid(uid: str) -> str:

@@ -97,7 +97,9 @@ def _modality_transform(dataset: Dataset) -> Transform:
     if dataset.get("ModalityLUTSequence"):
         return _lookup(dataset.ModalityLUTSequence[0], dataset)
     slope, intercept = number_of(dataset, "RescaleSlope") or 1, number_of(dataset, "RescaleIntercept") or 0
-    return (lambda values: values) if (slope, intercept) == (1, 0) else lambda values: values * slope + intercept
+    return (
+        (lambda values: values) if (slope, intercept) == (1, 0) else lambda values: values * slope + intercept
+    )
 
 
 def _choose_voi(sample: Values, dataset: Dataset, warnings: list[Notice]) -> Transform:

@@ -75,7 +75,9 @@ def shrink(image: NDArray[Any]) -> Pixels:
     if rows == columns == 1:
         return np.ascontiguousarray(image, np.float32)
     # In a few strips: fresh memory for the whole image costs more than the sums, and so do many small calls.
-    strips = (image[start : start + _SHRUNK_STRIP * rows] for start in range(0, len(image), _SHRUNK_STRIP * rows))
+    strips = (
+        image[start : start + _SHRUNK_STRIP * rows] for start in range(0, len(image), _SHRUNK_STRIP * rows)
+    )
     return np.concatenate([_block_means(strip, rows, columns) for strip in strips])
 
 

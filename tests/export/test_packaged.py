@@ -1,5 +1,9 @@
 """The packaged model's fp16 bundle, made from skeletons and the checkpoint."""
 
+import signal
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -81,3 +85,14 @@ def test_a_gpus_folder_is_filled_if_empty_and_names_its_cure_if_not(tmp_path):
         skeletons.opened_for_gpu(tmp_path)
     with pytest.raises(BundleError, match="--output DIR"):
         skeletons.opened_for_gpu(tmp_path / "manifest.json" / "unwritable")
+
+
+def test_an_export_that_is_told_to_stop_leaves_nothing_behind(tmp_path):
+    script = (
+        "import signal; from kgrrg import cli; from kgrrg_sdk.bundle import packaged\n"
+        "packaged.filled = lambda *_: signal.raise_signal(signal.SIGTERM)\n"
+        "cli.run_and_exit()"
+    )
+    options = "--fp16", "--no-encoder", "--output", tmp_path / "bundle"
+    ended = subprocess.run([sys.executable, "-c", script, "export", *options], capture_output=True)
+    assert (ended.returncode, list(tmp_path.iterdir())) == (128 + signal.SIGTERM, [])

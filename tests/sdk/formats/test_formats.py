@@ -221,6 +221,21 @@ def test_a_name_too_long_for_utf_8_keeps_its_character_set(reporter, chest, tmp_
     assert "Колесникова, Александра Владимировна" in to_html(report, image)
 
 
+@pytest.mark.parametrize(
+    ("character_set", "name", "given", "kept"),
+    [
+        ("ISO_IR 144", "Колесникова^Александра^Владимировна", "Кашель, 39 °C 咳", "Кашель, 39 degrees C ?"),
+        ("ISO_IR 100", "É" * 40, "Fièvre à 39 °C", "Fièvre à 39 °C"),
+        (["", "ISO 2022 IR 87"], "Yamada=" + "山" * 22, "咳と発熱 é", "咳と発熱 ?"),
+    ],
+)
+def test_the_indication_keeps_all_that_such_a_set_can_hold(reporter, chest, character_set, name, given, kept):
+    image = dicom_bytes(twelve_bit(chest), SpecificCharacterSet=character_set, PatientName=name)
+    document = read(to_sr(reporter.generate(image, indication=given), image))
+    assert (document.SpecificCharacterSet, document.PatientName) == (character_set, name)
+    assert kept in [item.TextValue for item in items(document, "TEXT")]
+
+
 def test_pictures_without_tags_are_told_apart_by_their_pixels(reporter, chest):
     report = reporter.generate(chest)
     assert "subject" not in validated(to_fhir(report, chest))

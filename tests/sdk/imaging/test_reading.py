@@ -299,6 +299,8 @@ def test_shrinking_averages_blocks(shape):
     values = np.random.default_rng(0).integers(-2000, 30000, shape).astype(">i2")
     expected = Image.fromarray(values.astype("f4")).reduce([max(1, side // 512) for side in shape[::-1]])
     np.testing.assert_allclose(shrink(values), np.asarray(expected), atol=0.01)
+    for kind, value in (bool, 1), (np.uint16, 4095), (np.uint16, 65535):  # A shutter's mask must stay exact.
+        assert (shrink(np.full(shape, value, kind)) == value).all()
 
 
 LOSSLESS = [

@@ -81,6 +81,25 @@ def test_pairs_run_together_and_keep_their_order():
         list(map_in_pairs(lambda number: 1 / number, [1, 0]))
 
 
+def test_pairs_do_not_wait_for_a_helper_that_another_caller_has():
+    taken, release = threading.Barrier(3, timeout=60), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(list, map_in_pairs(lambda _: (taken.wait(), release.wait(60))[1], "ab"))
+        taken.wait()
+        threads = set(map_in_pairs(lambda _: threading.current_thread(), "abcd"))
+        release.set()
+    assert (threads, other.result()) == ({threading.current_thread()}, [True, True])
+
+
+def test_pairs_still_run_once_the_main_thread_has_ended():
+    script = (
+        "import threading; from kgrrg_sdk.runtime.parallel import map_in_pairs\n"
+        "def late(): threading.main_thread().join(); print(*map_in_pairs(str.upper, 'abc'))\n"
+        "threading.Thread(target=late).start()"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "A B C\n"
+
+
 V1 = {"cpu.cfs_quota_us": "250000\n", "cpu.cfs_period_us": "100000\n"}
 
 
