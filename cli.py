@@ -445,6 +445,9 @@ def train(
         float,
         Option(min=0, max=0.8, help="With --from, first drop this share of the hidden channels, for speed."),
     ] = 0,
+    focus: Annotated[
+        str | None, Option(help="With --from, improve this one finding, and keep the others as they are.")
+    ] = None,
     epochs: Annotated[int | None, Option(min=1, help="For the image encoder and the decoder alike.")] = None,
     decoder_epochs: Annotated[
         int | None, Option(min=1, help="For the decoder, if it needs another number.")
@@ -502,8 +505,11 @@ def train(
         raise typer.BadParameter(
             "--from takes the preset, backbone, image size, retriever and graph method from its checkpoint"
         )
-    if (keep_checks or prune) and not start_from:
-        raise typer.BadParameter(f"{'--prune' if prune else '--keep-checks'} needs --from")
+    for option, value in ("--keep-checks", keep_checks), ("--prune", prune), ("--focus", focus):
+        if value and not start_from:
+            raise typer.BadParameter(f"{option} needs --from")
+    if prune and focus:
+        raise typer.BadParameter("--prune and --focus each need a run of their own")
     with _plain_errors(extra="train"):
         from kgrrg.trainer import pipeline
         from kgrrg.trainer.checkpoint import DEFAULT_CHECKPOINT
@@ -549,6 +555,7 @@ def train(
             graph,
             keep_checks,
             prune,
+            focus,
         )
         accelerator().print(output)
         accelerator().end_training()

@@ -55,6 +55,7 @@ def train(
     graph: Path | None = None,
     keep_checks: bool = False,
     prune: float = 0,
+    focus: str | None = None,
 ) -> None:
     """Train a model on one data set or several, and save it in `output`. The test split is never read.
 
@@ -62,7 +63,7 @@ def train(
     + ".curves". `start_from` is a checkpoint to fine-tune, with a `config` from `kgrrg.trainer.start.settings_of`.
     `graph` is a table of triplets to use in place of the mined ones. `keep_checks` keeps the orientation network
     and the segmenter of `start_from`, which a large set would otherwise teach anew. `prune` is the share of
-    its image encoder's hidden channels to drop first.
+    its image encoder's hidden channels to drop first. `focus` is one of its findings, which alone is learnt further.
     """
     CHECKPOINT.check_writable(output)
     data = with_panels_held_out(data if isinstance(data, DataSet) else DataSet.joined(data))
@@ -74,10 +75,10 @@ def train(
         parent, is_small = load_checkpoint(start_from), len(data.labelled().training) < LEAST_ALONE
         if prune and is_small:
             raise DataError(f"a pruned model needs at least {LEAST_ALONE} training studies to recover on")
-        start = Start(parent, is_small, keep_checks)
+        start = Start(parent, is_small, keep_checks, parent.model.vision if prune or focus else None, focus)
+        start.check_focus(data)
         if prune:
-            narrower = pruned(parent, prune, data, workspace)
-            start = replace(start, checkpoint=narrower, unpruned=parent.model.vision)
+            start = replace(start, checkpoint=pruned(parent, prune, data, workspace))
         data, config = start.inherited(data), start.fitted(config, data)
         gate = "keeping its gate" if start.keeps_gate else "with a new gate"
         logger.info("starting from %s, %s", start.checkpoint.record.description.name, gate)

@@ -14,9 +14,10 @@ from kgrrg.trainer.config import PRESETS, Config, VisionConfig
 from kgrrg.trainer.data.joining import merged_schema
 from kgrrg.trainer.data.site_findings import plain_definition
 from kgrrg.trainer.data.study import DataSet
+from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.model.network import ReportModel
 from kgrrg.trainer.model.vision import VisionEncoder
-from kgrrg.trainer.stages.labels import untaught
+from kgrrg.trainer.stages.labels import untaught, without_one_sided_labels
 from kgrrg.trainer.targets.wording import unworded
 from kgrrg_sdk.bundle.description import DataSource, FindingHead
 from kgrrg_sdk.schema import NO_FINDING, Schema
@@ -63,7 +64,8 @@ class Start:
     checkpoint: Checkpoint
     keeps_gate: bool
     keeps_checks: bool = False
-    unpruned: VisionEncoder | None = None  # what its image encoder was, if this run pruned it
+    imitated: VisionEncoder | None = None  # its image encoder as it was, if this run prunes it or has a focus
+    focus: str | None = None  # the one finding to learn
 
     @property
     def head(self) -> FindingHead:
@@ -74,6 +76,23 @@ class Start:
     def schema(self) -> Schema:
         """The parent's findings. They keep their places, and a site's new ones follow."""
         return self.head.schema
+
+    def check_focus(self, data: DataSet) -> None:
+        """Refuse a `focus` that `data` cannot teach, or that would leave a new finding unlearnt."""
+        if not self.focus:
+            return
+        if self.focus not in self.schema.names:
+            raise DataError(f"the focus must be one of the model's findings: {', '.join(self.schema.names)}")
+        if new := [name for name in data.schema.names if name not in self.schema.names]:
+            raise DataError(f"a run with a focus cannot also learn new findings: {', '.join(new)}")
+        if (
+            self.keeps_gate
+            or self.focus not in data.schema.names
+            or self.focus in untaught(without_one_sided_labels(data))
+        ):
+            raise DataError(
+                f"a focus needs at least {LEAST_ALONE} training studies, some with {self.focus} and some without"
+            )
 
     def kept_stages(self, data: DataSet) -> int:
         """How many of the image encoder's stages must not change: with the gate, those that it reads.
@@ -139,7 +158,7 @@ class Start:
     def inherited(self, data: DataSet) -> DataSet:
         """`data`, with the parent's findings and the terms of its data as well."""
         given = self.checkpoint.record.description
-        origin = f"{given.name} ({given.training_data}), fine-tuned on {data.description}"
+        origin = f"{given.name}, fine-tuned on {data.description}"
         # Where the site defines a finding anew, the parent's definition gives way.
         defined = {f.name for f in data.schema if unworded(f) != plain_definition(f.name)}
         parents = self.schema.extended(

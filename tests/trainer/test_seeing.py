@@ -17,6 +17,7 @@ from kgrrg.trainer import pipeline
 from kgrrg.trainer.checkpoint import load_checkpoint
 from kgrrg.trainer.config import SegmenterTraining, VisionConfig
 from kgrrg.trainer.data.formats import load_all, load_data
+from kgrrg.trainer.errors import DataError
 from kgrrg.trainer.pipeline import train
 from kgrrg.trainer.stages import learner
 from kgrrg_sdk import Reporter
@@ -153,6 +154,54 @@ def test_a_pruned_model_is_smaller_and_imitates_the_first(table, config, tmp_pat
         )
         assert after < before
     assert len(imitated) > 1  # Both branches did, each at its own size.
+
+
+def test_a_focus_learns_one_finding_and_holds_the_others(table, config, checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "LEAST_ALONE", 10)
+    data = load_data(table)
+    # The first model learnt the opposite of both.
+    opposed = tuple(
+        replace(s, labels=s.labels ^ {"cardiomegaly", "lung_lesion"}, annotations=()) for s in data.studies
+    )
+    config = replace(config, vision_training=replace(config.vision_training, epochs=60, learning_rate=2e-2))
+    train(
+        replace(data, studies=opposed),
+        tmp_path / "new",
+        config,
+        None,
+        False,
+        checkpoint,
+        None,
+        True,
+        focus="cardiomegaly",
+    )
+    films = [film_with_marks(np.random.default_rng(n), n & 1, n >> 1 & 1)[0] for n in range(12)]
+    pixels = torch.stack([torch.from_numpy(prepare(f.astype(np.float32), 128).pixels)[None] for f in films])
+    before, after = (
+        load_checkpoint(own).model.vision(pixels).logits[:, 0] for own in (checkpoint, tmp_path / "new")
+    )
+    heart, nodule = (
+        np.corrcoef(before[:, column], after[:, column])[0, 1]
+        for column in map(data.schema.names.index, ("cardiomegaly", "lung_lesion"))
+    )
+    assert heart < -0.3
+    assert nodule > 0.7
+
+
+@pytest.mark.parametrize(
+    ("focus", "least", "cause"),
+    [
+        ("heart", 10, "one of the model's findings"),
+        ("effusion", 10, "some with effusion"),
+        ("cardiomegaly", 400, "at least 400"),
+    ],
+)
+def test_a_focus_that_cannot_be_learnt_is_refused(
+    table, config, checkpoint, tmp_path, monkeypatch, focus, least, cause
+):
+    monkeypatch.setattr(pipeline, "LEAST_ALONE", least)
+    with pytest.raises(DataError, match=cause):
+        train(load_data(table), tmp_path / "new", config, start_from=checkpoint, focus=focus)
 
 
 def test_the_outlines_are_learnt(checkpoint):

@@ -20,6 +20,7 @@ from kgrrg.trainer.model.retriever import RETRIEVER_INPUT, Retriever
 from kgrrg.trainer.pretrained import Pretrained, load_pretrained
 from kgrrg.trainer.stages.classifier import Classifier, learn_findings
 from kgrrg.trainer.stages.examples import Query
+from kgrrg.trainer.stages.focus import Focus
 from kgrrg.trainer.stages.images import Images, load_images
 from kgrrg.trainer.stages.knowledge import Mined, common_triplets, embed_general_knowledge
 from kgrrg.trainer.stages.labels import untaught
@@ -122,16 +123,18 @@ def prepare_decoder_inputs(
         logger.info("some of the model's findings are not learnt here, so only its finding head learns")
     origin = workspace.slot("first", iter(pretrained.vision.state_dict().values()), config.vision)
     learnt, teacher = len(start.schema) if start else 0, None
-    frozen, unpruned = max(kept, stem), start.unpruned if start else None
+    frozen, imitated, focus = max(kept, stem), start.imitated if start else None, None
+    if start and start.focus:
+        focus = Focus.on(start.focus, start.checkpoint, training, films, workspace)
     trainer = VisionTrainer(
-        images, config, workspace, pretrained.vision, origin, frozen, data.schema, learnt, unpruned
+        images, config, workspace, pretrained.vision, origin, frozen, data.schema, learnt, imitated, focus
     )
     if start and start.needs_teacher(data):
         laterals = {path for study in data.studies for path in study.laterals}
         teacher = Teacher.of(start.checkpoint, images, laterals, workspace)
     classifier = None
     if not config.decoder_training.end_to_end or not query or config.decoder.finding_tokens:
-        continues = not (teacher or unpruned) and learnt == len(data.schema)
+        continues = not (teacher or imitated) and learnt == len(data.schema)
         parent = start.head if start else None
         classifier = learn_findings(trainer, data, "vision", kept, teacher, parent, continues)
     slots.append(classifier.slot if classifier else origin)

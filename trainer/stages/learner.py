@@ -7,9 +7,10 @@ from torch.nn import functional as F
 from kgrrg.trainer.engine.hardware import fast_on_cpu, gradients_channels_last
 from kgrrg.trainer.model.vision import Reading, VisionEncoder
 from kgrrg.trainer.stages.batches import Batch
+from kgrrg.trainer.stages.focus import Focus
 
 _DROPOUT = 0.2
-_MARK_WEIGHT = 1.5  # on the scale of the labels' weights
+_MARK_WEIGHT, _FOCUSED_MARK_WEIGHT = 1.5, 0.5  # on the scale of the labels' weights
 _IMITATION_WEIGHT = 0.3  # which pulls about twice as hard as the labels
 _LEAST_FOR_A_BIAS = 5  # images of a collection with the finding, and without
 
@@ -55,17 +56,35 @@ class Learner(nn.Module):
         """Of the known labels, each with its weight, of the marks, and of straying from the `unpruned` network."""
         logits, reading = self(batch.images, 0 if unpruned else _DROPOUT)
         images, targets, collections, marked, masks = (part.to(logits.device) for part in batch)
-        biases = (self.biases.view_as(self.biased) * self.biased)[collections]
-        logits = logits + F.pad(biases, (0, logits.shape[1] - biases.shape[1]))
-        loss = known_label_loss(logits, targets, weights)
+        loss = known_label_loss(self._biased(logits, collections), targets, weights)
         if len(marked):
             cells = reading.cells[marked[:, 0], marked[:, 1]]
             loss = loss + _MARK_WEIGHT * mark_loss(cells, masks) / logits.numel()
         if unpruned:
-            with torch.no_grad():
-                wanted = unpruned.to(images.device).read(images.contiguous(memory_format=torch.channels_last))
-            loss = loss + _IMITATION_WEIGHT * imitation_loss(reading, wanted)
+            loss = loss + _IMITATION_WEIGHT * imitation_loss(reading, _read_by(unpruned, images))
         return loss
+
+    def focused_loss(self, batch: Batch, focus: Focus, parent: VisionEncoder) -> Tensor:
+        """Of one finding's labels and marks, and of straying from `parent` in the others."""
+        logits, reading = self(batch.images, 0)
+        images, targets, collections, marked, masks = (part.to(logits.device) for part in batch)
+        logits, is_own = self._biased(logits, collections)[:, focus.label], marked[:, 1] == focus.label
+        loss = known_label_loss(logits, targets[:, focus.label], logits.new_ones(()))
+        if is_own.any():
+            cells, masks = reading.cells[marked[is_own, 0], focus.label], masks[is_own]
+            loss = loss + (
+                _FOCUSED_MARK_WEIGHT * mark_loss(cells, masks) + focus.cover_loss(cells, masks)
+            ) / len(logits)
+        return loss + focus.imitation_loss(reading, _read_by(parent, images))
+
+    def _biased(self, logits: Tensor, collections: Tensor) -> Tensor:
+        biases = (self.biases.view_as(self.biased) * self.biased)[collections]
+        return logits + F.pad(biases, (0, logits.shape[1] - biases.shape[1]))
+
+
+@torch.no_grad()
+def _read_by(network: VisionEncoder, images: Tensor) -> Reading:
+    return network.to(images.device).read(images.contiguous(memory_format=torch.channels_last))
 
 
 def imitation_loss(own: Reading, wanted: Reading) -> Tensor:

@@ -16,6 +16,7 @@ from kgrrg.trainer.engine.loop import Epoch, Schedule, fit
 from kgrrg.trainer.engine.workspace import Slot, Tensors, Workspace, seed_stage
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.batches import Batch, Batches
+from kgrrg.trainer.stages.focus import Focus
 from kgrrg.trainer.stages.images import Images
 from kgrrg.trainer.stages.labels import Targets
 from kgrrg.trainer.stages.learner import Learner
@@ -40,7 +41,7 @@ class VisionTrainer:
     """Trains copies of `first`: the final encoder, and those of cross-validation.
 
     `origin` is what `first` depends on. Its first `frozen` stages stay as they are, and its head has learnt the
-    first `trained_labels` of `schema`. If it was pruned, it also learns to imitate `unpruned`.
+    first `trained_labels` of `schema`. If it was pruned, or has a `focus`, it also imitates `parent`.
     """
 
     images: Images
@@ -51,7 +52,8 @@ class VisionTrainer:
     frozen: int
     schema: Schema
     trained_labels: int
-    unpruned: VisionEncoder | None = None
+    parent: VisionEncoder | None = None
+    focus: Focus | None = None
 
     def train(
         self, studies: Sequence[Study], targets: Targets, stage: str, epochs: int
@@ -61,7 +63,7 @@ class VisionTrainer:
         encoder = copy.deepcopy(self.first)
         high_res, encoder.high_res = encoder.high_res, None
         self._start_new_labels(encoder, studies, targets)
-        slot = self._fit(encoder, studies, targets, stage, settings, self.origin, self.unpruned)
+        slot = self._fit(encoder, studies, targets, stage, settings, self.origin, self.parent)
         if high_res:
             if self.trained_labels:
                 self._start_new_labels(high_res, studies, targets)
@@ -73,9 +75,11 @@ class VisionTrainer:
                 if all(self.images.is_large(p, _HIGH_RES_LEAST_SIDE) for p in study.images)
             ]
             settings = _for_high_res(settings, self.config.vision_training.epochs)
-            stage, unpruned = f"{stage}-high-res branch", self.unpruned and self.unpruned.high_res
-            slot = self._fit(high_res, large or studies, targets, stage, settings, slot, unpruned)
+            stage, parent = f"{stage}-high-res branch", self.parent and self.parent.high_res
+            slot = self._fit(high_res, large or studies, targets, stage, settings, slot, parent)
             encoder.high_res = high_res
+            if self.focus:
+                self.focus.remix(encoder)
         return encoder.requires_grad_(False), slot
 
     def _fit(
@@ -86,10 +90,10 @@ class VisionTrainer:
         stage: str,
         settings: VisionTraining,
         origin: object,
-        unpruned: VisionEncoder | None,
+        parent: VisionEncoder | None,
     ) -> Slot:
         """Train one network in place."""
-        config, epochs = self.config, settings.epochs
+        config, epochs, focus = self.config, settings.epochs, self.focus
         collections = sorted({study.collection for study in studies})
         collection_of = {path: collections.index(s.collection) for s in studies for path in s.images}
         paths = list(collection_of)
@@ -104,11 +108,14 @@ class VisionTrainer:
         marks = reported_marks(studies, self.schema) | drawn if network.detail else {}
         frontals = frozenset(path for study in studies for path in study.frontals if network.detail)
         looks = [[p for s in studies if s.collection == own for p in s.views[:1]] for own in collections]
+        lungs = focus.lungs if focus else {}
         loader = Batches(
-            self.images, targets, marks, collection_of, network.shrink, self.schema, frontals, looks
+            self.images, targets, marks, collection_of, network.shrink, self.schema, frontals, looks, lungs
         )
         wanted, members = torch.stack([targets[p] for p in paths]), torch.tensor([*collection_of.values()])
         shares = _with_small_collections_raised(shares, members)
+        if focus:  # The low-res branch has less to gain, so its epochs are shorter.
+            shares = focus.shares(shares / network.shrink, paths, wanted, drawn, self.images)
         weights = torch.ones(wanted.shape[1], device=accelerator().device)
         weights[len(self.schema) :] = _CODE_WEIGHT
         main = {self.schema.names.index(name) for name in (NO_FINDING, *self.schema.main_names)}
@@ -119,7 +126,11 @@ class VisionTrainer:
         if network.detail and not self.trained_labels:  # It is new, whatever is frozen.
             network.detail.requires_grad_()
         full = network.image_size
-        smaller = [_CELL * round(full * scale / _CELL) for scale in _SCALES if self.frozen < network.stages]
+        smaller = [
+            _CELL * round(full * scale / _CELL)
+            for scale in _SCALES
+            if self.frozen < network.stages and not focus
+        ]
         sizes = [*(size for size in smaller if 0 < size < full and network.accepts(size)), full]
 
         def epoch_of(number: int) -> Epoch[list[Path], Batch]:
@@ -148,7 +159,9 @@ class VisionTrainer:
         slot = self.workspace.slot(
             stage, self.images.slot, origin, self.frozen, weights.cpu(), settings.batch_size, schedule, *shown
         )
-        loss = partial(learner.loss, weights=weights, unpruned=unpruned)
+        loss = partial(learner.loss, weights=weights, unpruned=parent)
+        if focus and parent:
+            loss = partial(learner.focused_loss, focus=focus, parent=parent)
         fit(learner, schedule, slot, self.workspace.curves, epoch_of, loss)
         return slot
 
