@@ -446,7 +446,7 @@ def train(
         Option(min=0, max=0.8, help="With --from, first drop this share of the hidden channels, for speed."),
     ] = 0,
     focus: Annotated[
-        str | None, Option(help="With --from, improve this one finding, and keep the others as they are.")
+        str | None, Option(help="With --from, train this one finding, while the others imitate that model.")
     ] = None,
     epochs: Annotated[int | None, Option(min=1, help="For the image encoder and the decoder alike.")] = None,
     decoder_epochs: Annotated[

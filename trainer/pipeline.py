@@ -76,7 +76,7 @@ def train(
         if prune and is_small:
             raise DataError(f"a pruned model needs at least {LEAST_ALONE} training studies to recover on")
         start = Start(parent, is_small, keep_checks, parent.model.vision if prune or focus else None, focus)
-        start.check_focus(data)
+        start.check_focus(data, config)
         if prune:
             start = replace(start, checkpoint=pruned(parent, prune, data, workspace))
         data, config = start.inherited(data), start.fitted(config, data)

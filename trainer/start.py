@@ -77,10 +77,17 @@ class Start:
         """The parent's findings. They keep their places, and a site's new ones follow."""
         return self.head.schema
 
-    def check_focus(self, data: DataSet) -> None:
+    def check_focus(self, data: DataSet, config: Config) -> None:
         """Refuse a `focus` that `data` cannot teach, or that would leave a new finding unlearnt."""
         if not self.focus:
             return
+        # The first two blur the labels, and the third moves every finding.
+        if (
+            config.cross_validation.folds
+            or config.vision_training.distil
+            or config.decoder_training.end_to_end
+        ):
+            raise DataError("a run with a focus cannot also cross-validate, distil or train end to end")
         if self.focus not in self.schema.names:
             raise DataError(f"the focus must be one of the model's findings: {', '.join(self.schema.names)}")
         if new := [name for name in data.schema.names if name not in self.schema.names]:

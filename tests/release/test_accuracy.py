@@ -15,7 +15,7 @@ from phantoms import frontal
 
 WORDS = {
     "cardiomegaly": r"cardiomegaly|(heart|cardiac silhouette).* enlarged|enlarged heart",
-    "opacity": r"opacit",
+    "opacity": r"opacit|consolidation",  # which is a kind of it
     "edema": r"edema",
     "atelectasis": r"atelecta",
     "effusion": r"effusion",

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 from dicom_files import REAL_CHEST, save_dicom
-from kgrrg_sdk import InputError, StudyFiles
+from kgrrg_sdk import InputError, Reporter, StudyFiles
 from kgrrg_sdk.bundle.contents import DEFAULT_BUNDLE, Bundle
 from kgrrg_sdk.runtime.cpu import CpuBackend
 
@@ -53,7 +53,8 @@ def test_any_mix_of_studies_gives_what_a_loop_does(reporter, chest, tmp_path, wo
     assert [result[0] for result in expected].count("ok") == 11
 
 
-def test_a_batch_reaches_each_graph_in_one_call(reporter, chest, monkeypatch):
+def test_a_batch_reaches_each_graph_in_one_call(chest, monkeypatch):
+    reporter = Reporter(device="cpu", threads=1)  # With more, light graphs share out the images.
     sizes, run, decoding = [], CpuBackend.run, CpuBackend.decoding
     monkeypatch.setattr(
         CpuBackend, "run", lambda self, g, inputs: sizes.append(len(inputs["pixels"])) or run(self, g, inputs)

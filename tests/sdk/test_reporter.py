@@ -27,7 +27,9 @@ def test_a_real_radiograph_gets_a_report_that_reads_it(reporter):
     report = reporter.generate(REAL_CHEST)
     present = {finding.name for finding in report.findings if finding.present}
     assert "opacity" in present  # its lungs are full of masses
-    assert asserted_findings(report.text, report.schema) == present - set(report.not_assessed)
+    assert asserted_findings(report.text, report.schema) == present | {
+        f.name for f in report.findings if f.hedged
+    }
     assert all(sentence[0].isupper() for sentence in report.text.split(". "))
     assert report.text.endswith(".")
     assert tuple(finding.name for finding in report.findings)[:14] == STANDARD.names

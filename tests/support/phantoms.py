@@ -71,5 +71,5 @@ def with_fluid(chest, side):
     """The lower part of one lung, white as a large effusion makes it."""
     y, x = np.mgrid[0 : 1 : 1j * chest.shape[0], 0 : 1 : 1j * chest.shape[1]]
     outward = (0.5 - x) if side == "right" else (x - 0.5)
-    cover = np.clip((y - 0.5 + 1.2 * outward**2) / 0.08, 0, 1) * np.clip(outward / 0.05, 0, 1)
+    cover = np.clip((y - 0.47 + 1.2 * outward**2) / 0.08, 0, 1) * np.clip(outward / 0.05, 0, 1)
     return chest + cover * (np.quantile(chest, 0.95) - chest).clip(0)

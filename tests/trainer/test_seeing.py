@@ -204,6 +204,13 @@ def test_a_focus_that_cannot_be_learnt_is_refused(
         train(load_data(table), tmp_path / "new", config, start_from=checkpoint, focus=focus)
 
 
+def test_a_focus_is_refused_beside_softened_labels(table, config, checkpoint, tmp_path):
+    with pytest.raises(DataError, match="cannot also cross-validate"):
+        train(
+            load_data(table), tmp_path / "new", config.thorough(), start_from=checkpoint, focus="cardiomegaly"
+        )
+
+
 def test_the_outlines_are_learnt(checkpoint):
     segmenter = load_checkpoint(checkpoint).model.segmenter
     for wide_heart in (False, True):

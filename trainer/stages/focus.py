@@ -1,4 +1,4 @@
-"""Fine-tune one finding, while the others imitate the first model and so stay as they are."""
+"""Fine-tune one finding, while the others imitate the first model and so change little."""
 
 import math
 from collections.abc import Sequence

@@ -74,6 +74,8 @@ class VisionTrainer:
                 for study in studies
                 if all(self.images.is_large(p, _HIGH_RES_LEAST_SIDE) for p in study.images)
             ]
+            if self.focus and not any(self.schema.names[self.focus.label] in s.labels for s in large):
+                large = []  # From negatives alone it would unlearn the finding.
             settings = _for_high_res(settings, self.config.vision_training.epochs)
             stage, parent = f"{stage}-high-res branch", self.parent and self.parent.high_res
             slot = self._fit(high_res, large or studies, targets, stage, settings, slot, parent)
@@ -105,7 +107,8 @@ class VisionTrainer:
             ]
         )
         drawn = image_marks(studies, self.schema) if network.detail else {}
-        marks = reported_marks(studies, self.schema) | drawn if network.detail else {}
+        # A focus makes all of a mark light up, and a report's mark is half of the film.
+        marks = reported_marks(studies, self.schema) | drawn if network.detail and not focus else drawn
         frontals = frozenset(path for study in studies for path in study.frontals if network.detail)
         looks = [[p for s in studies if s.collection == own for p in s.views[:1]] for own in collections]
         lungs = focus.lungs if focus else {}
@@ -155,7 +158,7 @@ class VisionTrainer:
             config.batches_a_step,
             other_rates={"encoder.backbone": settings.backbone_rate * settings.learning_rate},
         )
-        shown = (self.images.rows(paths), shares, wanted, members, marks)
+        shown = (self.images.rows(paths), shares, wanted, members, marks, focus and focus.label)
         slot = self.workspace.slot(
             stage, self.images.slot, origin, self.frozen, weights.cpu(), settings.batch_size, schedule, *shown
         )
