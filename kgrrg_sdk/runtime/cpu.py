@@ -45,7 +45,8 @@ class CpuBackend:
         self._graphs = {name: bundle.graph(name) for name in bundle.manifest.drafting_graphs}
         self._on_one_thread = {name for name, graph in self._graphs.items() if len(graph) < _SMALL_GRAPH}
         self._on_one_thread |= {"fusion", "decoder_step"} if width <= _NARROW else set()
-        self._light = {own for own in bundle.manifest.image_graphs if len(self._graphs[own]) < _LIGHT_GRAPH}
+        light = {own for own in bundle.manifest.image_graphs if len(self._graphs[own]) < _LIGHT_GRAPH}
+        self._pairable = light - self._on_one_thread
         self._sessions: dict[tuple[str, int, int], Session] = {}
         for name in self._graphs:
             self._load(name)
@@ -53,7 +54,7 @@ class CpuBackend:
     @property
     def paired(self) -> Collection[str]:
         """See `Backend`."""
-        return self._light - self._on_one_thread if self._threads > 1 else ()
+        return self._pairable if self._threads > 1 else ()
 
     def with_threads(self, threads: int) -> "CpuBackend":
         """See `Backend`. Two threads never finish one graph in half the time, so sharing out does more in all."""

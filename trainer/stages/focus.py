@@ -14,7 +14,7 @@ from kgrrg.trainer.data.study import Study
 from kgrrg.trainer.engine.hardware import accelerator
 from kgrrg.trainer.engine.workspace import Tensors, Workspace
 from kgrrg.trainer.model.vision import Reading, VisionEncoder
-from kgrrg.trainer.stages.images import Images
+from kgrrg.trainer.stages.images import HIGH_RES_LEAST_SIDE, Images
 from kgrrg.trainer.targets.marks import Marks, drawn
 from kgrrg_sdk.perception.anatomy import LEFT_LUNG, RIGHT_LUNG
 
@@ -22,7 +22,6 @@ PNEUMOTHORAX = "pneumothorax"
 
 _POSITIVE_SHARE, _MOST_REPEATS = 0.2, 4  # of an epoch; and of one film in it
 _HIGH_RES_SHARE = 0.6  # of a pneumothorax's logit, since its line is thin
-_LEAST_SIDE_TO_DRAW_ON = 0.65  # of the model's input
 _COVER_WEIGHT, _IMITATION_WEIGHT, _MAP_WEIGHT = 0.3, 1.0, 0.5
 
 
@@ -39,7 +38,7 @@ class Focus:
     ) -> "Focus":
         """The parent's segmenter outlines the lungs."""
         label = parent.record.description.findings.schema.names.index(finding)
-        frontals = [p for s in studies for p in s.frontals if films.is_large(p, _LEAST_SIDE_TO_DRAW_ON)]
+        frontals = [p for s in studies for p in s.frontals if films.is_large(p, HIGH_RES_LEAST_SIDE)]
         if finding != PNEUMOTHORAX or not frontals or not (segmenter := parent.model.segmenter):
             return cls(label, {})
 

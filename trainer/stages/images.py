@@ -23,6 +23,8 @@ from kgrrg_sdk.runtime.parallel import parallel_map, worker_count
 
 #: Of the side of the model's input. A smaller image is soft beside the rest.
 LARGE = 0.75
+#: Likewise, the least that still shows a thin line to the high-res branch.
+HIGH_RES_LEAST_SIDE = 0.65
 
 _BATCH = 16
 

@@ -17,7 +17,7 @@ from kgrrg.trainer.engine.workspace import Slot, Tensors, Workspace, seed_stage
 from kgrrg.trainer.model.vision import VisionEncoder
 from kgrrg.trainer.stages.batches import Batch, Batches
 from kgrrg.trainer.stages.focus import Focus
-from kgrrg.trainer.stages.images import Images
+from kgrrg.trainer.stages.images import HIGH_RES_LEAST_SIDE, Images
 from kgrrg.trainer.stages.labels import Targets
 from kgrrg.trainer.stages.learner import Learner
 from kgrrg.trainer.targets.marks import image_marks
@@ -31,7 +31,6 @@ _MAIN_FINDING_WEIGHT, _CODE_WEIGHT = 3.0, 0.4
 _PROBE_IMAGES, _PROBE_FREEDOM = 2000, 0.05  # scikit-learn's C, for features of unit variance
 # The high-res branch starts from the other and costs four times as much an image, so it takes this share of each.
 _HIGH_RES_RATE, _HIGH_RES_BATCH, _HIGH_RES_NORMALS, _HIGH_RES_LATERALS = 0.5, 2 / 3, 0.6, 0.15
-_HIGH_RES_LEAST_SIDE = 0.65  # of its input
 # A small collection may be the only one of its kind, so its films are repeated towards this share of an epoch.
 _LEAST_COLLECTION_SHARE, _MOST_REPEATS = 0.05, 3
 
@@ -72,7 +71,7 @@ class VisionTrainer:
             large = [
                 study
                 for study in studies
-                if all(self.images.is_large(p, _HIGH_RES_LEAST_SIDE) for p in study.images)
+                if all(self.images.is_large(p, HIGH_RES_LEAST_SIDE) for p in study.images)
             ]
             if self.focus and not any(self.schema.names[self.focus.label] in s.labels for s in large):
                 large = []  # From negatives alone it would unlearn the finding.
